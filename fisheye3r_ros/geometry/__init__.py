@@ -1,0 +1,1 @@
+"""Lenses, rigid motions, clouds and the solver, on NumPy alone."""

@@ -1,0 +1,1 @@
+"""Frames in, poses and points out."""

@@ -1,0 +1,54 @@
+"""What the mapper hands out. Poses are those of optical frames, in a map whose z axis is up."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fisheye3r_ros.geometry.cloud import Cloud
+from fisheye3r_ros.geometry.lens import Lens
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """Where one frame was taken."""
+
+    camera: str
+    stamp: int
+    map_from_camera: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Extension:
+    """What one window added to the map."""
+
+    stamp: int  # of its newest keyframe
+    cloud: Cloud
+    late: list[Placement]  # frames that `track` could not place when they came, oldest first
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """One connected part of the map, with its own origin."""
+
+    placements: list[Placement]  # oldest first
+    cloud: Cloud
+
+
+@dataclass(frozen=True, eq=False)
+class DepthImage:
+    """Range along the ray in map units, NaN where unknown, on a grid over the whole image."""
+
+    camera: str
+    stamp: int
+    segment: int  # index into `Mapper.finish()`
+    range: np.ndarray
+
+
+@dataclass(frozen=True)
+class CameraSummary:
+    fisheye: bool | None  # None until the first window
+    frames: int
+    lens: Lens | None  # in the pixels of the input images
+    calibrated: bool  # the lens was given, not estimated
