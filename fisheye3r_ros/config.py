@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import difflib
+import math
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any
+
+from fisheye3r_ros.errors import Fisheye3RError
+from fisheye3r_ros.yaml_file import read_yaml
 
 
 def setting(default: Any, description: str, minimum: float | None = None) -> Any:
     """A dataclass field that carries its own manual entry and lower bound."""
     return field(default=default, metadata={"description": description, "minimum": minimum})
+
+
+@dataclass(frozen=True)
+class InputConfig:
+    image_topics: tuple[str, ...] = setting((), "Image or CompressedImage topics, one per camera.")
+    calibration: str = setting("", "ROS camera YAML, a folder of them, or a Kalibr camchain. Overrules CameraInfo.")
+    use_arrival_time: bool = setting(False, "Date images by their arrival, for drivers whose stamps are wrong.")
 
 
 @dataclass(frozen=True)
@@ -35,5 +49,94 @@ class MappingConfig:
 
 @dataclass(frozen=True)
 class Config:
+    input: InputConfig = field(default_factory=InputConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     mapping: MappingConfig = field(default_factory=MappingConfig)
+
+    def updated(self, values: Mapping[str, Any]) -> Config:
+        """A copy with these settings, each checked. Their names are flat: no two groups share one."""
+        known = settings()
+        for name in values:
+            if name not in known:
+                close = difflib.get_close_matches(str(name).lower(), known, n=1)
+                hint = f"Did you mean '{close[0]}'?" if close else f"The settings are: {', '.join(known)}."
+                raise Fisheye3RError(f"Unknown setting '{name}'. {hint}")
+        groups = {
+            name: replace(group, **{f.name: _checked(f, values[f.name]) for f in fields(group) if f.name in values})
+            for name, group in vars(self).items()
+        }
+        return Config(**groups)
+
+
+def settings() -> dict[str, Field[Any]]:
+    return {entry.name: entry for group in vars(Config()).values() for entry in fields(group)}
+
+
+def _checked(entry: Field[Any], value: Any) -> Any:
+    """`value`, which may still be text as it was typed, in the type of the setting's default."""
+    default, minimum = entry.default, entry.metadata["minimum"]
+    text = str(value).strip()
+    if isinstance(default, tuple):
+        items = value.split(",") if isinstance(value, str) else value
+        if isinstance(items, list | tuple) and all(isinstance(item, str) for item in items):
+            return tuple(item.strip() for item in items if item.strip())
+        expected = "a list of names"
+    elif isinstance(default, str):
+        if isinstance(value, str):
+            return value
+        expected = "text"
+    elif isinstance(default, bool):
+        if text.lower() in ("true", "yes", "on", "false", "no", "off"):
+            return text.lower() in ("true", "yes", "on")
+        expected = "true or false"
+    else:
+        try:
+            number = float(text)
+        except ValueError:
+            number = math.nan
+        whole = isinstance(default, int)
+        if math.isfinite(number) and (minimum is None or number >= minimum) and (number.is_integer() or not whole):
+            return int(number) if whole else number
+        expected = ("a whole number" if whole else "a number") + ("" if minimum is None else f" of at least {minimum}")
+    raise Fisheye3RError(f"Setting '{entry.name}' must be {expected}, not {value!r}.")
+
+
+def load_config(path: Path | None = None, **overrides: Any) -> Config:
+    """The defaults, then a ROS parameter file or a plain mapping of settings, then the overrides that are not None."""
+    config = Config()
+    if path is not None:
+        document = read_yaml(path)
+        try:
+            config = config.updated(_our_parameters(document))
+        except Fisheye3RError as error:
+            raise Fisheye3RError(f"{path}: {error}") from None
+    return config.updated({name: value for name, value in overrides.items() if value is not None})
+
+
+def _our_parameters(document: dict[str, Any]) -> dict[str, Any]:
+    sections = _node_sections(document)
+    if not sections:
+        return document
+    # A robot's parameter file holds other nodes too, and what it gives to all of them is not all meant for us.
+    own = [values for node, values in sections if node == "fisheye3r"]
+    common = [values for node, values in sections if node in ("*", "**")]
+    if not own and not common:
+        raise Fisheye3RError(f"No parameters for 'fisheye3r' or '/**', only for {', '.join(n for n, _ in sections)}.")
+    if own or len(common) < len(sections):
+        common = [{name: value for name, value in values.items() if name in settings()} for values in common]
+    merged = {name: value for values in common + own for name, value in values.items()}
+    return {name: value for name, value in merged.items() if name not in ("use_sim_time", "qos_overrides")}
+
+
+def _node_sections(tree: dict[str, Any], node: str = "") -> list[tuple[str, dict[str, Any]]]:
+    """Each `ros__parameters` block with its node's name, under any namespaces."""
+    found = []
+    for key, value in tree.items():
+        if key == "ros__parameters" and (isinstance(value, dict) or not value):
+            if len(tree) > 1:
+                stray = next(name for name in tree if name != key)
+                raise Fisheye3RError(f"'{stray}' stands beside ros__parameters. Indent it further.")
+            found.append((node.rsplit("/", 1)[-1] or "**", value or {}))
+        elif isinstance(value, dict):
+            found += _node_sections(value, key)
+    return found

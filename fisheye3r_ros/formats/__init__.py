@@ -1,0 +1,1 @@
+"""Reading and writing: messages, bags, folders, calibration, clouds and trajectories."""

@@ -1,0 +1,118 @@
+"""Image messages and image files, as (H, W, 3) uint8 RGB."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+
+from fisheye3r_ros.errors import Fisheye3RError
+
+
+class _Encoding(NamedTuple):
+    channels: int
+    to_rgb: int | None
+    bits: int = 8
+    planar: bool = False  # half as many rows of chroma follow the rows of luma
+
+
+_PLAIN = {
+    "rgb": (3, None),
+    "bgr": (3, cv2.COLOR_BGR2RGB),
+    "rgba": (4, cv2.COLOR_RGBA2RGB),
+    "bgra": (4, cv2.COLOR_BGRA2RGB),
+    "mono": (1, cv2.COLOR_GRAY2RGB),
+    # OpenCV names a mosaic after its second row and column.
+    "bayer_rggb": (1, cv2.COLOR_BayerBG2RGB),
+    "bayer_bggr": (1, cv2.COLOR_BayerRG2RGB),
+    "bayer_gbrg": (1, cv2.COLOR_BayerGR2RGB),
+    "bayer_grbg": (1, cv2.COLOR_BayerGB2RGB),
+}
+_ENCODINGS = {f"{name}{bits}": _Encoding(*layout, bits) for name, layout in _PLAIN.items() for bits in (8, 16)}
+_ENCODINGS |= {
+    "8uc1": _ENCODINGS["mono8"],
+    "8uc3": _ENCODINGS["bgr8"],
+    "8uc4": _ENCODINGS["bgra8"],
+    "uyvy": _Encoding(2, cv2.COLOR_YUV2RGB_UYVY),
+    "yuv422": _Encoding(2, cv2.COLOR_YUV2RGB_UYVY),
+    "yuyv": _Encoding(2, cv2.COLOR_YUV2RGB_YUY2),
+    "yuv422_yuy2": _Encoding(2, cv2.COLOR_YUV2RGB_YUY2),
+    "nv12": _Encoding(1, cv2.COLOR_YUV2RGB_NV12, planar=True),
+    "nv21": _Encoding(1, cv2.COLOR_YUV2RGB_NV21, planar=True),
+}
+
+
+def decode_image(message: Any) -> np.ndarray:
+    """A sensor_msgs Image or CompressedImage. The result may share the message's memory."""
+    data = np.frombuffer(message.data, np.uint8)
+    return _decode_compressed(data, message.format) if hasattr(message, "format") else _decode_raw(data, message)
+
+
+def is_depth(message: Any) -> bool:
+    name = (message.format if hasattr(message, "format") else message.encoding).lower()
+    return name.startswith(("16uc1", "32fc1", "64fc1")) or "compresseddepth" in name
+
+
+def read_image(path: Path) -> np.ndarray:
+    """An image file, turned as its EXIF orientation says."""
+    try:
+        data = np.fromfile(path, np.uint8)
+    except OSError as error:
+        raise Fisheye3RError(f"Cannot read {path}: {error.strerror}.") from None
+    return cv2.cvtColor(_decompress(data, cv2.IMREAD_COLOR, str(path)), cv2.COLOR_BGR2RGB)
+
+
+def write_image(path: Path, image: np.ndarray, quality: int = 90) -> None:
+    options = [cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_OPTIMIZE, 1] if path.suffix == ".jpg" else []
+    path.write_bytes(cv2.imencode(path.suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)[1].tobytes())
+
+
+def _decode_raw(data: np.ndarray, message: Any) -> np.ndarray:
+    encoding = _ENCODINGS.get(message.encoding.lower())
+    if encoding is None:
+        raise Fisheye3RError(f"Cannot decode the encoding '{message.encoding}'. Supported: {', '.join(_ENCODINGS)}.")
+    width, height = message.width, message.height
+    rows, row_bytes = height * 3 // 2 if encoding.planar else height, width * encoding.channels * encoding.bits // 8
+    step = message.step or row_bytes
+    if encoding.planar and len(data) == step * height:  # some drivers count the chroma into the step
+        step = len(data) // max(rows, 1)
+    described = f"A {width}x{height} {message.encoding} image"
+    if not width or not height or step < row_bytes or len(data) < rows * step:
+        raise Fisheye3RError(f"{described} with step {message.step} does not fit its {len(data)} bytes of data.")
+    if (encoding.planar and height % 2) or ((encoding.planar or encoding.channels == 2) and width % 2):
+        raise Fisheye3RError(f"{described} is not possible: its colour is shared between pairs of pixels.")
+    pixels = np.ascontiguousarray(data[: rows * step].reshape(rows, step)[:, :row_bytes])
+    if encoding.bits == 16:
+        pixels = _eight_bits(pixels.view(">u2" if message.is_bigendian else "<u2"))
+    pixels = pixels.reshape(rows, width, encoding.channels)
+    return pixels if encoding.to_rgb is None else cv2.cvtColor(pixels, encoding.to_rgb)
+
+
+def _decode_compressed(data: np.ndarray, description: str) -> np.ndarray:
+    """The codec is found from the bytes. `description` is like 'jpeg' or 'rgb8; jpeg compressed bgr8'."""
+    # CameraInfo describes the sensor's rows and columns, so an EXIF orientation must not turn them.
+    pixels = _decompress(data, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_IGNORE_ORIENTATION, f"The '{description}' image")
+    original, _, packed = description.lower().partition(";")
+    if pixels.ndim == 2:
+        mosaic = _ENCODINGS.get(original.strip()) if original.startswith("bayer") else None
+        return cv2.cvtColor(pixels, mosaic.to_rgb if mosaic and mosaic.to_rgb else cv2.COLOR_GRAY2RGB)
+    # 'compressed rgb8' says that RGB was handed to an encoder that expects BGR.
+    return pixels if "compressed rgb" in packed else cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+
+
+def _decompress(data: np.ndarray, flags: int, name: str) -> np.ndarray:
+    try:
+        pixels = cv2.imdecode(data, flags | cv2.IMREAD_ANYDEPTH)
+    except cv2.error:  # empty, or larger than OpenCV allows
+        pixels = None
+    if pixels is None or pixels.dtype not in (np.uint8, np.uint16):
+        raise Fisheye3RError(f"{name} is damaged, or is not an 8 or 16 bit JPEG, PNG, TIFF, BMP, PNM or WebP.")
+    return pixels if pixels.dtype == np.uint8 else _eight_bits(pixels)
+
+
+def _eight_bits(pixels: np.ndarray) -> np.ndarray:
+    """Sensors often fill only the low 10, 12 or 14 of 16 bits."""
+    used = int(pixels.max()).bit_length()
+    return (pixels >> max(used + used % 2 - 8, 0)).astype(np.uint8)

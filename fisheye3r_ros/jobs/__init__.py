@@ -1,0 +1,1 @@
+"""Whole jobs, written once for the node and the command line."""
