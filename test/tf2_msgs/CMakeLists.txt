@@ -1,0 +1,14 @@
+cmake_minimum_required(VERSION 3.20)
+project(tf2_msgs)
+
+find_package(ament_cmake REQUIRED)
+find_package(geometry_msgs REQUIRED)
+find_package(rosidl_default_generators REQUIRED)
+
+# The wheels name include folders of the machine that built them.
+foreach(package builtin_interfaces geometry_msgs std_msgs)
+  set_target_properties(${package}::${package}__rosidl_generator_py PROPERTIES INTERFACE_INCLUDE_DIRECTORIES "")
+endforeach()
+
+rosidl_generate_interfaces(tf2_msgs msg/TFMessage.msg DEPENDENCIES geometry_msgs)
+ament_package()
