@@ -1,0 +1,119 @@
+"""The one transformer block of every encoder, trunk and head, with Fisheye3R's calibration tokens."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fisheye3r_ros.models.readers import Readers, attend
+from fisheye3r_ros.models.rope import Rope
+
+
+@dataclass(frozen=True)
+class BlockSpec:
+    width: int
+    head_width: int = 64
+    hidden: int = 0  # of the MLP; 0 stands for four times the width
+    swiglu: bool = False
+    layer_scale: bool = True
+    qk_norm: bool = False
+    eps: float = 1e-6
+
+
+class Mlp(nn.Module):
+    def __init__(self, width: int, hidden: int, swiglu: bool) -> None:
+        super().__init__()
+        self.swiglu = swiglu
+        self.fc1 = nn.Linear(width, 2 * hidden if swiglu else hidden)
+        self.fc2 = nn.Linear(hidden, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.fc1(x)
+        if not self.swiglu:
+            return self.fc2(F.gelu(x))
+        gate, value = x.chunk(2, dim=-1)
+        return self.fc2(F.silu(gate) * value)
+
+
+class LayerScale(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gamma = nn.Parameter(torch.full((width,), 0.1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.gamma
+
+
+class Attention(nn.Module):
+    def __init__(self, spec: BlockSpec) -> None:
+        super().__init__()
+        self.head_width = spec.head_width
+        self.qkv = nn.Linear(spec.width, 3 * spec.width)
+        self.q_norm = nn.LayerNorm(spec.head_width, eps=1e-5) if spec.qk_norm else nn.Identity()
+        self.k_norm = nn.LayerNorm(spec.head_width, eps=1e-5) if spec.qk_norm else nn.Identity()
+        self.proj = nn.Linear(spec.width, spec.width)
+
+    def project(self, x: Tensor, rope: Rope | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """Queries, keys and values, each (..., heads, channels). No rope is the same as position zero."""
+        q, k, v = self.qkv(x).unflatten(-1, (3, -1, self.head_width)).unbind(-3)
+        q, k = self.q_norm(q), self.k_norm(k)
+        if rope is not None:
+            q, k = rope(q), rope(k)
+        return q.to(v.dtype), k.to(v.dtype), v
+
+
+class Block(nn.Module):
+    """A pre-norm block. Its calibration tokens have no outputs, so they amount to a few more keys and values."""
+
+    tokens: Tensor | None
+    token_keys: Tensor | None
+    token_values: Tensor | None
+
+    def __init__(self, spec: BlockSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.norm1 = nn.LayerNorm(spec.width, eps=spec.eps)
+        self.attn = Attention(spec)
+        self.ls1 = LayerScale(spec.width) if spec.layer_scale else nn.Identity()
+        self.norm2 = nn.LayerNorm(spec.width, eps=spec.eps)
+        self.mlp = Mlp(spec.width, spec.hidden or 4 * spec.width, spec.swiglu)
+        self.ls2 = LayerScale(spec.width) if spec.layer_scale else nn.Identity()
+        # Buffers that are not saved: tokens are neither among the backbone's parameters nor in its checkpoint.
+        for name in ("tokens", "token_keys", "token_values"):
+            self.register_buffer(name, None, persistent=False)
+
+    def set_tokens(self, tokens: Tensor | None) -> None:
+        """Take (K, width) tokens. Those that require a gradient are projected on every pass, others once, here."""
+        self.register_buffer("tokens", tokens, persistent=False)
+        constant = tokens is not None and not tokens.requires_grad
+        with torch.no_grad():
+            self.token_keys, self.token_values = self._project_tokens() if constant else (None, None)
+
+    def _project_tokens(self) -> tuple[Tensor, Tensor]:
+        _, keys, values = self.attn.project(self.norm1(self.tokens))
+        return keys, values
+
+    def forward(self, x: Tensor, readers: Readers | None = None, rope: Rope | None = None) -> Tensor:
+        """x is (sequences, tokens, width)."""
+        q, k, v = self.attn.project(self.norm1(x), rope)
+        if readers is None or self.tokens is None:
+            mixed = attend(q, k, v)
+        elif self.token_keys is None or self.token_values is None:
+            mixed = readers(q, k, v, *self._project_tokens())
+        else:
+            mixed = readers(q, k, v, self.token_keys, self.token_values)
+        x = x + self.ls1(self.attn.proj(mixed.flatten(2)))
+        return x + self.ls2(self.mlp(self.norm2(x)))
+
+
+class Blocks(nn.ModuleList):
+    def __init__(self, spec: BlockSpec, depth: int) -> None:
+        super().__init__(Block(spec) for _ in range(depth))
+
+    def forward(self, x: Tensor, rope: Rope | None = None) -> Tensor:
+        for block in self:
+            x = block(x, rope=rope)
+        return x

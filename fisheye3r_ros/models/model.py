@@ -1,0 +1,137 @@
+"""A backbone with its calibration tokens, behind the NumPy interface that `fisheye3r_ros.load` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import cv2
+import numpy as np
+import torch
+
+from fisheye3r_ros.errors import Fisheye3RError
+from fisheye3r_ros.geometry.lens import Lens
+from fisheye3r_ros.models.backbone import Backbone, Hints
+from fisheye3r_ros.models.encoder import PATCH, Stem
+from fisheye3r_ros.models.prediction import Prediction
+from fisheye3r_ros.models.preprocess import Placement, as_rgb, per_image
+from fisheye3r_ros.models.tokens import Tokens
+
+
+class Model:
+    """A `Predictor`. Without tokens it has no classifier, and takes images for perspective unless told otherwise."""
+
+    def __init__(self, network: Backbone) -> None:
+        self.network = network
+        self.name = network.name
+        self.device = str(network.device)
+        self.precision = str(network.dtype).removeprefix("torch.")
+        self.tokens: str | None = None
+        self.warnings: list[str] = []
+        self._tokens: Tokens | None = None
+
+    def use_tokens(self, tokens: Tokens, label: str) -> None:
+        tokens.attach(self.network)
+        self._tokens, self.tokens = tokens, label
+
+    def __call__(
+        self,
+        images: Sequence[np.ndarray],
+        *,
+        resize: bool = True,
+        fisheye: Sequence[bool] | None = None,
+        lenses: Sequence[Lens | None] | None = None,
+        poses: Sequence[np.ndarray | None] | None = None,
+        depths: Sequence[np.ndarray | None] | None = None,
+    ) -> Prediction:
+        """See `Predictor`. `depths` is one more hint: metres along the ray over the whole image, 0 or NaN if unknown."""
+        images = as_rgb(images)
+        count = len(images)
+        lenses, poses = per_image(lenses, count, "lenses"), per_image(poses, count, "poses")
+        depths = per_image(depths, count, "depths")
+        placements = self._placements(images, resize)
+        hints = _hints(placements, lenses, depths, poses) if self.network.takes_hints else None
+        with self._running(count):
+            stem = self._stem(images, placements)
+            if fisheye is None:
+                is_fisheye = self._probability(stem) > 0.5
+            else:
+                is_fisheye = np.array(per_image(fisheye, count, "fisheye"), dtype=bool)
+            output = self.network.decode(stem, is_fisheye[None], hints)
+            finite = (output.depth + output.confidence + output.rays.sum(-1)).isfinite()
+            valid = (output.valid_logit > 0) & (output.depth > 0) & finite
+            grids = [grid[0].cpu().numpy() for grid in (output.rays, output.depth, output.confidence, valid)]
+        rays, depth, confidence, valids = (list(map(Placement.crop, placements, grid)) for grid in grids)
+        for index, lens in enumerate(lenses):
+            if lens is not None and self.network.widest_ray < np.pi:
+                valids[index] &= lens.rays(*depth[index].shape)[..., 2] > np.cos(self.network.widest_ray)
+        return Prediction(output.poses[0].cpu().double().numpy(), rays, depth, confidence, valids, is_fisheye)
+
+    def fisheye_probability(self, images: Sequence[np.ndarray]) -> np.ndarray:
+        """Images are judged at their own shapes, so that an answer does not depend on the other images."""
+        images = as_rgb(images)
+        probability = np.zeros(len(images))
+        if self._tokens is not None:
+            for shape in {image.shape for image in images}:
+                indices = [index for index, image in enumerate(images) if image.shape == shape]
+                alike = [images[index] for index in indices]
+                with self._running(len(alike)):
+                    probability[indices] = self._probability(self._stem(alike, self._placements(alike, resize=True)))
+        return probability
+
+    def _placements(self, images: list[np.ndarray], resize: bool) -> list[Placement]:
+        shapes = [image.shape[:2] for image in images]
+        if resize:
+            canvas = self.network.input_size(float(np.exp(np.mean([np.log(w / h) for h, w in shapes]))))
+        else:
+            canvas = shapes[0]
+            if len(set(shapes)) > 1 or canvas[0] % PATCH or canvas[1] % PATCH:
+                raise Fisheye3RError(
+                    f"resize=False needs one image size with sides that are multiples of {PATCH}, not {set(shapes)}"
+                )
+        return [Placement.fit(shape, canvas, self.network.output_stride) for shape in shapes]
+
+    def _stem(self, images: list[np.ndarray], placements: list[Placement]) -> Stem:
+        placed = [
+            placement.place(image, self.network.padding) for image, placement in zip(images, placements, strict=True)
+        ]
+        batch = torch.from_numpy(np.stack(placed)).to(self.network.device)
+        return self.network.encoder.stem(batch.permute(0, 3, 1, 2)[None] / 255)
+
+    def _probability(self, stem: Stem) -> np.ndarray:
+        if self._tokens is None:
+            return np.zeros(stem.tokens.shape[1])
+        return self._tokens.fisheye_logit(stem)[0].sigmoid().cpu().numpy()
+
+    @contextmanager
+    def _running(self, views: int) -> Iterator[None]:
+        try:
+            # Not inference mode: the position tables cached here must serve a later training pass too.
+            with torch.no_grad(), self.network.autocast():
+                yield
+        except torch.OutOfMemoryError as error:
+            raise Fisheye3RError(
+                f"{self.name} ran out of memory on {self.device} with {views} views: lower the window size, "
+                "or use the backbone 'compact'"
+            ) from error
+
+
+def _hints(
+    placements: list[Placement],
+    lenses: Sequence[Lens | None],
+    depths: Sequence[np.ndarray | None],
+    poses: Sequence[np.ndarray | None],
+) -> Hints:
+    def ranges(depth: np.ndarray, at: Placement) -> np.ndarray:
+        known = np.nan_to_num(np.asarray(depth, np.float32), posinf=0, neginf=0).clip(min=0)
+        return at.pad(cv2.resize(known, (at.width, at.height), interpolation=cv2.INTER_NEAREST_EXACT), 0)
+
+    return Hints(
+        rays=[
+            None if lens is None else at.pad(np.nan_to_num(lens.rays(at.height, at.width)).astype(np.float32))
+            for lens, at in zip(lenses, placements, strict=True)
+        ],
+        depth=[None if depth is None else ranges(depth, at) for depth, at in zip(depths, placements, strict=True)],
+        poses=poses,
+        metric=[True] * len(placements),
+    )

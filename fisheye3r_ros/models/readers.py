@@ -1,0 +1,88 @@
+"""Attention in which only the queries of fisheye views read the calibration tokens."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+# (scenes, views) bool. An array gives mask-free attention. A tensor gives the paper's masked form, whose shapes do not
+# depend on its values, as torch.compile needs for batches that change at every step.
+Fisheye = np.ndarray | Tensor
+Selection = slice | Tensor
+ALL = slice(None)
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Attention over tensors of shape (sequences, tokens, heads, channels)."""
+    return F.scaled_dot_product_attention(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), mask).transpose(1, 2)
+
+
+def _append(x: Tensor, tokens: Tensor) -> Tensor:
+    return torch.cat([x, tokens.to(x.dtype).expand(len(x), -1, -1, -1)], dim=1)
+
+
+@dataclass(frozen=True)
+class Split:
+    """Perspective queries attend over the plain keys and fisheye queries over the longer ones, so no mask is needed."""
+
+    parts: tuple[tuple[Selection, Selection, bool], ...]  # sequences, queries within them, whether those read
+
+    def __call__(self, q: Tensor, k: Tensor, v: Tensor, token_keys: Tensor, token_values: Tensor) -> Tensor:
+        if len(self.parts) == 1:
+            return attend(q, _append(k, token_keys), _append(v, token_values))
+        out = torch.empty_like(v)
+        for rows, queries, reads in self.parts:
+            keys, values = k[rows], v[rows]
+            if reads:
+                keys, values = _append(keys, token_keys), _append(values, token_values)
+            out[rows, queries] = attend(q[rows, queries], keys, values)
+        return out
+
+
+@dataclass(frozen=True)
+class Masked:
+    reads: Tensor  # (sequences, queries or 1) bool
+
+    def __call__(self, q: Tensor, k: Tensor, v: Tensor, token_keys: Tensor, token_values: Tensor) -> Tensor:
+        keys, values = _append(k, token_keys), _append(v, token_values)
+        is_image = torch.arange(keys.shape[1], device=k.device) < k.shape[1]
+        return attend(q, keys, values, self.reads[:, None, :, None] | is_image)
+
+
+Readers = Split | Masked
+
+
+def _partition(reads: np.ndarray, device: torch.device) -> list[tuple[Selection, bool]]:
+    if reads.all() or not reads.any():
+        return [(ALL, bool(reads[0]))]
+    indices = {value: torch.from_numpy(np.flatnonzero(reads == value)) for value in (False, True)}
+    return [(index.to(device, non_blocking=True), value) for value, index in indices.items()]
+
+
+def frame_readers(fisheye: Fisheye | None, device: torch.device) -> Readers | None:
+    """Who reads the tokens in layers whose sequences are single views. None stands for nobody."""
+    if isinstance(fisheye, Tensor):
+        return Masked(fisheye.reshape(-1, 1))
+    if fisheye is None or not fisheye.any():
+        return None
+    return Split(tuple((rows, ALL, reads) for rows, reads in _partition(fisheye.ravel(), device)))
+
+
+def global_readers(fisheye: Fisheye | None, device: torch.device, per_view: int, shared: int = 0) -> Readers | None:
+    """The same for layers whose sequences are scenes: `per_view` tokens of each view, then `shared` ones of none."""
+    if isinstance(fisheye, Tensor):
+        return Masked(F.pad(fisheye[:, :, None].expand(-1, -1, per_view).flatten(1), (0, shared)))
+    if fisheye is None or not fisheye.any():
+        return None
+    scenes = np.pad(fisheye.repeat(per_view, axis=1), ((0, 0), (0, shared)))
+    return Split(
+        tuple(
+            (slice(row, row + 1), queries, reads)
+            for row, scene in enumerate(scenes)
+            for queries, reads in _partition(scene, device)
+        )
+    )
