@@ -1,0 +1,1 @@
+"""Procedural scenes, their renderer, and the training of the `compact` backbone."""

@@ -1,0 +1,96 @@
+"""Images and range of procedural scenes, through any lens, on a CPU or a GPU."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, pad
+
+from fisheye3r_ros.geometry.lens import Lens
+from fisheye3r_ros.training import raycast, shading
+from fisheye3r_ros.training.raycast import FAR, TILE
+from fisheye3r_ros.training.scenes import Scene, textures
+from fisheye3r_ros.training.shading import SHADOW_SIZE, Lighting
+
+CPU_TILES = 32  # tiles at a time: few enough to stay in the cache
+
+
+def _pieces(*tiled: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    count = tiled[0].shape[1] if tiled[0].is_cuda else CPU_TILES
+    return zip(*(tensor.split(count, dim=1) for tensor in tiled), strict=True)
+
+
+def distance_to_hits(primitives: Tensor, hits: Tensor, origins: Tensor, directions: Tensor) -> Tensor:
+    scenes = torch.arange(len(hits), device=hits.device)[:, None, None]
+    return raycast.distance_to(primitives[scenes, hits], origins, directions)
+
+
+class Stage:
+    """A batch of lit scenes, ready to be seen from anywhere."""
+
+    def __init__(self, primitives: Tensor, lighting: Lighting, atlas: Tensor) -> None:
+        self.primitives, self.lighting, self.atlas = primitives, lighting, atlas
+        self.shadows = self._shadow_maps()
+
+    def _shadow_maps(self) -> Tensor:
+        """For each light, how far towards it the first surface lies."""
+        radius = self.lighting.radius.view(-1, 1, 1, 1, 1)
+        across, up, towards = self.lighting.axes[:, :, None, None].unbind(-2)
+        steps = (torch.arange(SHADOW_SIZE, device=radius.device) + 0.5) * 2 / SHADOW_SIZE - 1
+        start = radius * (steps[:, None] * across + steps[:, None, None] * up + 2 * towards)
+        distances = []
+        for origins, directions in _pieces(raycast.to_tiles(start), raycast.to_tiles(-towards.expand_as(start))):
+            hits = raycast.first_hits(self.primitives, origins, directions, shadows_only=True)
+            distances.append(distance_to_hits(self.primitives, hits, origins, directions))
+        return (2 * radius - raycast.from_tiles(torch.cat(distances, 1)[..., None], *start.shape[2:4])).contiguous()
+
+    def look(self, rays: Tensor, world_from_camera: Tensor) -> tuple[Tensor, Tensor]:
+        """Linear RGB (scenes, views, H, W, 3) and range (scenes, views, H, W), which is FAR in the sky.
+
+        `rays` are unit rays (scenes, views, H, W, 3), H and W multiples of TILE; the poses are (scenes, views, 4, 4).
+        """
+        poses = world_from_camera[:, :, None, None]
+        turned = sum(poses[..., :3, axis] * rays[..., axis, None] for axis in range(3))
+        assert isinstance(turned, Tensor)
+        colours, distances = [], []
+        for origins, directions in _pieces(*map(raycast.to_tiles, (poses[..., :3, 3].expand_as(rays), turned))):
+            hits = raycast.first_hits(self.primitives, origins, directions)
+            found = shading.surface(self.primitives, hits, origins, directions, self.atlas)
+            colours.append(shading.radiance(found, origins, directions, self.lighting, self.shadows, self.atlas))
+            distances.append(found[0][..., None])
+        colour, distance = (raycast.from_tiles(torch.cat(part, 1), *rays.shape[2:4]) for part in (colours, distances))
+        return colour, distance[..., 0]
+
+
+class Renderer:
+    """Pictures of one scene, at one exposure."""
+
+    def __init__(self, scene: Scene) -> None:
+        lighting = Lighting(*(field[None] for field in shading.light(scene)))
+        self._stage = Stage(torch.from_numpy(scene.primitives)[None], lighting, torch.from_numpy(textures.atlas()))
+        self._gain = 1.6 / float(
+            lighting.ambient.mean() + 0.4 * lighting.sun.mean() + 0.1 * lighting.lamps[..., 3].mean()
+        )
+
+    def __call__(
+        self, lens: Lens, world_from_camera: NDArray[np.float64], samples: int = 2
+    ) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
+        """An RGB image of `samples` squared rays a pixel, and the range in metres, which is infinite in the sky."""
+        rows, columns = ((np.arange(size * samples) + 0.5) / samples - 0.5 for size in (lens.height, lens.width))
+        rays = torch.tensor(lens.unproject(np.stack(np.meshgrid(columns, rows), -1)), dtype=torch.float32)
+        padded = pad(rays.permute(2, 0, 1), (0, -len(columns) % TILE, 0, -len(rows) % TILE), mode="replicate")
+        pose = torch.tensor(world_from_camera, dtype=torch.float32)
+        colour, distance = self._stage.look(padded.permute(1, 2, 0)[None, None], pose[None, None])
+        colour, distance = colour[0, :, : len(rows), : len(columns)], distance[0, :, : len(rows), : len(columns)]
+        exposed = avg_pool2d(1 - torch.exp(-self._gain * colour.permute(0, 3, 1, 2)), samples)
+        image = (255 * exposed[0].permute(1, 2, 0) ** (1 / 2.2)).round().byte()
+        return image.contiguous().numpy(), pixel_range(distance, samples)[0].numpy()
+
+
+def pixel_range(distance: Tensor, samples: int) -> Tensor:
+    """Range of whole pixels from that of their samples: the mean on a surface, one sample's across an edge."""
+    first, mean = distance[:, ::samples, ::samples], avg_pool2d(distance, samples)
+    merged = mean.where((mean - first).abs() < 0.03 * first, first)
+    return merged.where(first < FAR, torch.inf)

@@ -1,0 +1,12 @@
+"""Procedural scenes with the sizes of the real world."""
+
+from fisheye3r_ros.training.scenes.indoors import corridor, hall, room
+from fisheye3r_ros.training.scenes.layout import Layout, Scene
+from fisheye3r_ros.training.scenes.outdoors import park, street
+
+KINDS = {"room": room, "corridor": corridor, "hall": hall, "street": street, "park": park}
+
+
+def make_scene(kind: str, seed: int) -> Scene:
+    """The same kind and seed always give the same scene."""
+    return KINDS[kind](Layout(seed))
