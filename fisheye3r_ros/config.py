@@ -48,10 +48,27 @@ class MappingConfig:
 
 
 @dataclass(frozen=True)
+class NodeConfig:
+    best_effort: bool = setting(False, "Subscribe best-effort even to cameras that publish reliably.")
+    map_frame: str = setting("map", "The frame of the map, which is attached above the cameras' TF tree.")
+    odom_frame: str = setting("", "Attach the map only to this frame. Empty takes the root of the cameras' tree.")
+    base_frame: str = setting("base_link", "The frame that ~/odometry and ~/path follow, if the cameras are on it.")
+    camera_frames: tuple[str, ...] = setting((), "Optical frames, one per image topic. Empty takes each frame_id.")
+    publish_tf: bool = setting(True, "Publish poses on /tf.")
+    tf_rate: float = setting(20.0, "How many times a second map to odom is sent again.", minimum=1)
+    transform_tolerance: float = setting(0.2, "Seconds by which map to odom is dated ahead.", minimum=0)
+    map_points: int = setting(500_000, "Points in ~/map and in ~/points, at most. Saved maps keep all.", minimum=1)
+    map_period: float = setting(1.0, "Seconds between two ~/map messages, at least.", minimum=1)
+    output_dir: str = setting("fisheye3r_map", "The folder that ~/save_map writes.")
+    overwrite: bool = setting(False, "Let ~/save_map replace another map in output_dir.")
+
+
+@dataclass(frozen=True)
 class Config:
     input: InputConfig = field(default_factory=InputConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     mapping: MappingConfig = field(default_factory=MappingConfig)
+    node: NodeConfig = field(default_factory=NodeConfig)
 
     def updated(self, values: Mapping[str, Any]) -> Config:
         """A copy with these settings, each checked. Their names are flat: no two groups share one."""
