@@ -29,6 +29,7 @@ setup(
         *((f"share/{PACKAGE}/{folder}", [str(path) for path in assets(folder)]) for folder in ("config", "launch")),
     ],
     install_requires=[
+        "backports.zstd; python_version < '3.14'",
         "huggingface_hub",
         "matplotlib",
         "numpy",
