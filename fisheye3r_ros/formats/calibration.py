@@ -18,7 +18,7 @@ _MODELS: dict[str, tuple[type[Pinhole | KannalaBrandt], int]] = {
 }
 
 
-def make_lens(model: str, size: Sequence[int], intrinsics: Sequence[float], distortion: Sequence[float]) -> Lens:
+def make_lens(model: str, size: Sequence[float], intrinsics: Sequence[float], distortion: Sequence[float]) -> Lens:
     """`size` is (width, height) and `intrinsics` is (fx, fy, cx, cy)."""
     terms = [float(term) for term in np.trim_zeros(np.array(distortion, float), "b")]
     name = model.strip().lower().replace("-", "_").replace(" ", "_") or ("" if terms else "none")
@@ -37,7 +37,7 @@ def make_lens(model: str, size: Sequence[int], intrinsics: Sequence[float], dist
 
 
 def lens_from_matrices(
-    model: str, size: Sequence[int], k: Any, d: Any, p: Any, *, rectified: bool = False
+    model: str, size: Sequence[float], k: Any, d: Any, p: Any, *, rectified: bool = False
 ) -> Lens | None:
     """The lens of the raw or the rectified image. None for an all-zero K, which is how ROS says 'uncalibrated'."""
     if not np.any(k):

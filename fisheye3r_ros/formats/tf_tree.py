@@ -11,6 +11,14 @@ import numpy as np
 from fisheye3r_ros.geometry.transforms import from_quaternion, invert
 
 
+def pose_of(link: Any) -> np.ndarray | None:
+    """parent_from_child of a TransformStamped, or None if its numbers are not a rigid motion."""
+    t, q = link.transform.translation, link.transform.rotation
+    translation, rotation = np.array([t.x, t.y, t.z]), np.array([q.x, q.y, q.z, q.w])
+    rigid = np.isfinite(translation).all() and abs(np.linalg.norm(rotation) - 1) < 0.01
+    return from_quaternion(translation, rotation) if rigid else None
+
+
 class _Link(NamedTuple):
     parent: str
     parent_from_child: np.ndarray
@@ -25,11 +33,9 @@ class TransformTree:
         """Take the links of a TFMessage. As in tf2, one that is not a rigid motion or closes a loop is left out."""
         for link in message.transforms:
             parent, child = link.header.frame_id.lstrip("/"), link.child_frame_id.lstrip("/")
-            t, q = link.transform.translation, link.transform.rotation
-            translation, rotation = np.array([t.x, t.y, t.z]), np.array([q.x, q.y, q.z, q.w])
-            rigid = np.isfinite(translation).all() and abs(np.linalg.norm(rotation) - 1) < 0.01
-            if rigid and parent and child and child not in self._ancestry(parent):
-                self._links[child] = _Link(parent, from_quaternion(translation, rotation), static)
+            pose = pose_of(link)
+            if pose is not None and parent and child and child not in self._ancestry(parent):
+                self._links[child] = _Link(parent, pose, static)
 
     def clear_dynamic(self) -> None:
         self._links = {child: link for child, link in self._links.items() if link.static}

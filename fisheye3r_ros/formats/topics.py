@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from fisheye3r_ros.errors import Fisheye3RError
 
 _NOT_A_PHOTOGRAPH = re.compile(
-    r"(?<![a-z])(depth|disparity|confidence|overlay|debug|annotated|detections?|segmentation|semantic|mask"
-    r"|vis|viz|visuali[sz]ation)(?![a-z])|compresseddepth"
+    r"(?<![a-z])(depths?|disparity|confidence|overlay|debug|annotated|detections?|segmentation|semantic|masks?"
+    r"|vis|viz|visuali[sz]ation|thumbnails?|thumbs)(?![a-z])|compresseddepth"
 )
 # The last word of a topic that is one of several forms of the same picture.
 _FORM = re.compile(r"(image|raw|rect)(_(raw|rect|rectified|color|colour|mono|gray|undistorted|compressed))*")
@@ -34,6 +34,11 @@ def info_topic(topic: str) -> str:
 def is_rectified(topic: str) -> bool:
     # RealSense's image_rect_raw is rectified; ZED's raw/image is not.
     return any(re.search(r"(^|_)(rect|rectified|undistorted)(_|$)", word) for word in _words(topic)[-2:])
+
+
+def is_photograph(topic: str) -> bool:
+    """False for a topic or folder that is named like depth or an overlay."""
+    return not _NOT_A_PHOTOGRAPH.search("/".join(_words(topic)[-2:]).lower())
 
 
 def file_name(name: str) -> str:
@@ -61,7 +66,7 @@ def choose_cameras(topics: Iterable[str], wanted: Sequence[str] = ()) -> dict[st
         return name_cameras(_find(entry, ranked) for entry in wanted)
     best: dict[tuple[str, ...], str] = {}
     for topic in ranked:
-        if not _NOT_A_PHOTOGRAPH.search("/".join(_words(topic)[-2:]).lower()):
+        if is_photograph(topic):
             best.setdefault(tuple(word for word in _words(topic) if not _FORM.fullmatch(word)), topic)
     if not best:
         raise Fisheye3RError(f"These topics look like depth or overlays: {', '.join(ranked)}. Name one to use it.")

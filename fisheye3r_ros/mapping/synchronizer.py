@@ -38,12 +38,12 @@ class Synchronizer(Generic[Item]):
 
     def add(self, camera: str, stamp: int, item: Item) -> list[list[Item]]:
         """The instants that this frame completes, oldest first, each in the order of the cameras."""
-        if camera in self._recent and stamp <= self._recent[camera][-1]:
-            if self._recent[camera][-1] - stamp <= REWIND:
-                self.dropped[camera] += 1
-                return []
+        if self.is_rewind(camera, stamp):
             self.rewinds += 1
             self._restart()
+        elif camera in self._recent and stamp <= self._recent[camera][-1]:
+            self.dropped[camera] += 1
+            return []
         self._first = stamp if self._first is None else self._first
         self._recent.setdefault(camera, deque(maxlen=6)).append(stamp)
         if stamp > self._released:
@@ -51,6 +51,10 @@ class Synchronizer(Generic[Item]):
         else:
             self.dropped[camera] += 1
         return self._release(wait=True)
+
+    def is_rewind(self, camera: str, stamp: int) -> bool:
+        """Whether `add` would take this stamp for a new beginning, and forget all that waits."""
+        return camera in self._recent and stamp < self._recent[camera][-1] - REWIND
 
     def flush(self) -> list[list[Item]]:
         """All instants that still wait."""
