@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 
 import cv2
 import numpy as np
@@ -17,6 +18,7 @@ BACKGROUND = (24, 27, 33)
 _PATH_COLOURS = ((255, 140, 20), (40, 200, 255), (255, 80, 170), (150, 240, 70), (255, 235, 60), (180, 140, 255))
 _OVERSAMPLING = 2
 _MAX_POINTS = 600_000
+_NEAR, _FAR = 1.2, 50  # the eye's distance in diameters of the map; from afar there is no perspective
 
 
 def path_colour(index: int) -> tuple[int, int, int]:
@@ -44,19 +46,23 @@ class CloudView:
         self._cloud = cloud = cloud[cloud.points[:, 2] < _ceiling(cloud, self._route[:, :3, 3])]
         self._spacing = _spacing(cloud.points)
         # Frame what lies near the route: distant points are few, and would shrink everything else.
+        self._sample = cloud.thinned(30_000).points
         sample = cloud.thinned(5000).points
         distance = cKDTree(self._route[:, :3, 3]).query(sample)[0]
-        self._subject = np.concatenate([sample[distance <= np.percentile(distance, 85)], self._route[:, :3, 3]])
+        self._subject = np.concatenate([sample[distance <= np.percentile(distance, 75)], self._route[:, :3, 3]])
 
     def oblique(self, width: int, height: int) -> np.ndarray:
-        """From above and behind the first camera, where the most surface shows."""
-        ahead = self._route[: max(len(self._route) // 4, 1), :3, 2].mean(0)
+        """From where most of the route and its surroundings show, looking the cameras' way if possible."""
+        ahead = np.concatenate([poses[:, :3, 2] for poses in self._trajectories]).mean(0)
         heading = np.arctan2(ahead[1], ahead[0])
-        azimuths = heading + np.radians([-20, 20, -40, 40, -60, 60])
-        best = max(
-            azimuths, key=lambda azimuth: self._coverage(self._frame(azimuth, 35, 1.6, width // 16, height // 16))
-        )
-        return self._draw(best, 35, 1.6, width, height)
+
+        def merit(angles: tuple[float, float]) -> float:
+            turn, elevation = angles
+            viewpoint = self._frame(heading + turn, elevation, _NEAR, width // 12, height // 12)
+            return self._on_show(viewpoint) * (1 + length(ahead) * np.cos(turn) / 2) * np.cos(elevation)
+
+        turn, elevation = max(product(np.radians(np.arange(-165, 180, 30)), np.radians([28, 40, 55])), key=merit)
+        return self._draw(self._frame(heading + turn, elevation, _NEAR, width, height))
 
     def plan(self, width: int, height: int) -> tuple[np.ndarray, float]:
         """From straight above, along the longer side of the picture, and the map units that one pixel spans."""
@@ -64,15 +70,12 @@ class CloudView:
         turns = np.radians(np.arange(-90, 90, 5))
         spans = [np.ptp(flat @ [[np.cos(t), np.sin(t)], [np.sin(t), -np.cos(t)]], axis=0) for t in turns]
         azimuth = turns[np.argmin([max(span / (height, width)) for span in spans])]
-        viewpoint = self._frame(azimuth, 90, 50, width, height)
-        return self._draw(azimuth, 90, 50, width, height), np.median(
-            viewpoint.see(self._subject)[1]
-        ) / viewpoint.lens.fx
+        viewpoint = self._frame(azimuth, np.pi / 2, _FAR, width, height)
+        return self._draw(viewpoint), np.median(viewpoint.see(self._subject)[1]) / viewpoint.lens.fx
 
     def _frame(self, azimuth: float, elevation: float, distance: float, width: int, height: int) -> _Viewpoint:
         """Looks towards `azimuth` from `distance` diameters away, zoomed so that the subject fills the picture."""
-        down = np.radians(elevation)
-        forward = np.array([np.cos(azimuth) * np.cos(down), np.sin(azimuth) * np.cos(down), -np.sin(down)])
+        forward = np.append(np.array([np.cos(azimuth), np.sin(azimuth)]) * np.cos(elevation), -np.sin(elevation))
         right = np.array([np.sin(azimuth), -np.cos(azimuth), 0])
         rotation = np.array([right, np.cross(forward, right), forward])
         low, high = self._subject.min(0), self._subject.max(0)
@@ -87,19 +90,40 @@ class CloudView:
         cx, cy = np.array([width, height]) / 2 - focal * (low + high) / 2
         return _Viewpoint(Pinhole(width, height, focal, focal, cx, cy), view_from_map)
 
-    def _coverage(self, viewpoint: _Viewpoint) -> int:
-        return len(np.unique(viewpoint.see(self._subject)[0].round(), axis=0))
+    def _on_show(self, viewpoint: _Viewpoint) -> float:
+        """How many pixels the map fills, marked down for each part of the route that it hides."""
+        nearest = np.full((viewpoint.lens.height, viewpoint.lens.width), np.inf, np.float32)
+        pixels, depth = viewpoint.see(self._sample)
+        inside = viewpoint.lens.contains(pixels)
+        np.minimum.at(nearest, _cells(pixels[inside], nearest), depth[inside])
+        return np.isfinite(nearest).sum() * (0.2 + _unhidden(*viewpoint.see(self._route[:, :3, 3]), nearest).mean())
 
-    def _draw(self, azimuth: float, elevation: float, distance: float, width: int, height: int) -> np.ndarray:
-        viewpoint = self._frame(azimuth, elevation, distance, width * _OVERSAMPLING, height * _OVERSAMPLING)
-        picture = _splat(self._cloud, self._spacing, viewpoint)
-        lines = [viewpoint.see(poses[:, :3, 3])[0].round().astype(np.int32) for poses in self._trajectories]
-        for line in lines:
-            cv2.polylines(picture, [line], False, BACKGROUND, 9, cv2.LINE_AA)
-        for index, line in enumerate(lines):
-            cv2.polylines(picture, [line], False, path_colour(index), 5, cv2.LINE_AA)
-            cv2.circle(picture, line[-1].tolist(), 9, path_colour(index), -1, cv2.LINE_AA)
-        return cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
+    def _draw(self, viewpoint: _Viewpoint) -> np.ndarray:
+        size = viewpoint.lens.width, viewpoint.lens.height
+        viewpoint = replace(viewpoint, lens=viewpoint.lens.resized(size[0] * _OVERSAMPLING, size[1] * _OVERSAMPLING))
+        picture, nearest = _splat(self._cloud, self._spacing, viewpoint)
+        behind = picture.copy()
+        for index, poses in enumerate(self._trajectories):
+            pixels, depth = viewpoint.see(poses[:, :3, 3])
+            line, colour = np.nan_to_num(pixels).round().astype(np.int32), path_colour(index)
+            cv2.polylines(behind, [line], False, colour, 4, cv2.LINE_AA)
+            # Where something stands in front of the route, it only shines through.
+            shown = _unhidden(pixels, depth, nearest)
+            steps = list(np.stack([line[:-1], line[1:]], 1)[shown[:-1] | shown[1:]])
+            for layer in (picture, behind):
+                cv2.polylines(layer, steps, False, colour, 6, cv2.LINE_AA)
+                cv2.circle(layer, line[-1].tolist(), 10, colour, -1, cv2.LINE_AA)
+        return cv2.resize(cv2.addWeighted(picture, 0.65, behind, 0.35, 0), size, interpolation=cv2.INTER_AREA)
+
+
+def _cells(pixels: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows and columns."""
+    columns, rows = np.clip(np.nan_to_num(pixels) + 0.5, 0, np.subtract(grid.shape[::-1], 1)).astype(int).T
+    return rows, columns
+
+
+def _unhidden(pixels: np.ndarray, depth: np.ndarray, nearest: np.ndarray) -> np.ndarray:
+    return nearest[_cells(pixels, nearest)] > 0.99 * depth
 
 
 def _ceiling(cloud: Cloud, route: np.ndarray) -> float:
@@ -119,18 +143,17 @@ def _spacing(points: np.ndarray) -> np.ndarray:
     return np.minimum(gaps, np.percentile(gaps, 90))
 
 
-def _splat(cloud: Cloud, spacing: np.ndarray, viewpoint: _Viewpoint) -> np.ndarray:
-    """Discs in a z-buffer. It holds each point's rank by depth, so that eroding it grows the nearest points."""
+def _splat(cloud: Cloud, spacing: np.ndarray, viewpoint: _Viewpoint) -> tuple[np.ndarray, np.ndarray]:
+    """Colour and depth of discs. The z-buffer holds each point's rank by depth, so eroding it grows the nearest."""
     lens = viewpoint.lens
     pixels, depth = viewpoint.see(cloud.points)
     seen = np.flatnonzero(lens.contains(pixels))
     seen = seen[np.argsort(depth[seen])]
-    u, v = np.floor(pixels[seen] + 0.5).astype(int).T
     radii = np.clip(0.7 * lens.fx * spacing[seen] / depth[seen], 1, 9).round().astype(int)
     nearest = np.full((lens.height, lens.width), len(seen), np.float32)
     for radius in np.unique(radii):
         ranks, layer = np.flatnonzero(radii == radius)[::-1], np.full_like(nearest, len(seen))
-        layer[v[ranks], u[ranks]] = ranks
+        layer[_cells(pixels[seen[ranks]], layer)] = ranks
         disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1,) * 2)
         np.minimum(nearest, cv2.erode(layer, disc), out=nearest)
     rank = nearest.astype(np.int32)
@@ -140,7 +163,7 @@ def _splat(cloud: Cloud, spacing: np.ndarray, viewpoint: _Viewpoint) -> np.ndarr
     z = np.append(depth[seen], far).astype(np.float32)[rank]
     step = (z - cv2.blur(z, (13, 13))) * lens.fx / np.median(depth)
     shade = np.where(rank < len(seen), 1 - np.clip(step / 150, 0, 0.45), 1).astype(np.float32)
-    return (picture * shade[..., None]).astype(np.uint8)
+    return (picture * shade[..., None]).astype(np.uint8), np.where(rank < len(seen), z, np.inf)
 
 
 def _brightened(colours: np.ndarray) -> np.ndarray:
