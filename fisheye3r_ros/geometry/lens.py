@@ -59,6 +59,14 @@ class Lens(ABC):
         """The rays of a grid over the whole image, by default of every pixel."""
         return self.unproject(pixel_grid(rows or self.height, columns or self.width, self.width, self.height))
 
+    @cached_property
+    def is_fisheye(self) -> bool:
+        """Whether straight lines bend plainly, whatever the model is called: the rim is 30% closer than a pinhole's."""
+        pixels = pixel_grid(16, 16, self.width, self.height)
+        cosines = self.unproject(pixels)[..., 2]
+        radii = np.hypot((pixels[..., 0] - self.cx) / self.fx, (pixels[..., 1] - self.cy) / self.fy)
+        return bool((radii * cosines < 0.7 * np.sqrt(1 - cosines**2)).any())
+
     def contains(self, pixels: np.ndarray) -> np.ndarray:
         u, v = pixels[..., 0], pixels[..., 1]
         return (u >= -0.5) & (u < self.width - 0.5) & (v >= -0.5) & (v < self.height - 0.5)
@@ -132,7 +140,7 @@ class KannalaBrandt(Lens):
         return _rising_part(angle, self._radius(angle))
 
     def _radius(self, angle: np.ndarray) -> np.ndarray:
-        return angle * polyval(angle * angle, [1, *self.distortion])
+        return angle * polyval(angle * angle, np.array([1, *self.distortion], angle.dtype))
 
     def _to_plane(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         x, y, z = points[..., 0], points[..., 1], points[..., 2]

@@ -53,6 +53,14 @@ def to_step(pose: np.ndarray) -> np.ndarray:
     return np.concatenate([pose[..., :3, 3], turn.reshape(*pose.shape[:-2], 3)], -1)
 
 
+def adjoint(pose: np.ndarray) -> np.ndarray:
+    """The (..., 6, 6) matrices that carry a small step from the right of `pose` to its left."""
+    rotation, result = pose[..., :3, :3], np.zeros((*pose.shape[:-2], 6, 6))
+    result[..., :3, :3] = result[..., 3:, 3:] = rotation
+    result[..., :3, 3:] = np.cross(pose[..., :3, 3:], rotation, axis=-2)
+    return result
+
+
 def nearest_rotation(matrix: np.ndarray) -> np.ndarray:
     u, _, vt = np.linalg.svd(matrix)
     u[..., 2] *= np.linalg.det(u @ vt)[..., None]

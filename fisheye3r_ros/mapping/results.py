@@ -44,6 +44,7 @@ class DepthImage:
     stamp: int
     segment: int  # index into `Mapper.finish()`
     range: np.ndarray
+    image: np.ndarray | None = None  # a keyframe's RGB picture, on the same grid
 
 
 @dataclass(frozen=True)

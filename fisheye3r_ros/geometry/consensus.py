@@ -1,0 +1,44 @@
+"""Fits that survive outliers. Sampling is seeded, so results repeat."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fisheye3r_ros.geometry.transforms import fit_similarity, length, normalised
+
+
+def _triples(count: int, tries: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(count, size=(tries, 3))
+
+
+def relative_poses(source: np.ndarray, target: np.ndarray, best: int = 3) -> np.ndarray:
+    """Likely `target_from_source` poses, in the source's units, from matched points whose ranges are only rough.
+
+    Ranges propose a pose, and the directions in which the target sees the points judge it.
+    """
+    triples = _triples(len(source), 1500)
+    scales, poses = fit_similarity(source[triples], target[triples])
+    poses[:, :3, 3] /= np.maximum(scales, 1e-9)[:, None]
+    judges = slice(0, None, 1 + len(source) // 300)
+    moved = source[judges] @ poses[:, :3, :3].swapaxes(1, 2) + poses[:, None, :3, 3]
+    gaps = length(normalised(moved) - normalised(target[judges]))
+    return poses[np.argsort(np.minimum(gaps, np.radians(5)).sum(1))[:best]]
+
+
+def ground_normal(points: np.ndarray, up: np.ndarray, thickness: float) -> np.ndarray:
+    """The normal of the largest plane below the origin that faces roughly `up`; `up` itself if there is none."""
+    below = points[points @ up < 0]
+    if len(below) < 100:
+        return up
+    a, b, c = below[_triples(len(below), 400)].swapaxes(0, 1)
+    normals = normalised(np.cross(b - a, c - a))
+    normals *= np.sign(normals @ up)[:, None]
+    heights = below @ normals.T - np.einsum("ij,ij->i", a, normals)
+    # Nothing lies under the ground, which tells it from a table or a bank.
+    support = (np.abs(heights) < thickness).sum(0) - (heights < -3 * thickness).sum(0)
+    support[normals @ up < np.cos(np.radians(55))] = 0
+    if support.max() < 0.15 * len(below):
+        return up
+    plane = below[np.abs(heights[:, support.argmax()]) < thickness]
+    normal = np.linalg.svd(plane - plane.mean(0), full_matrices=False)[2][-1]
+    return normal * np.sign(normal @ up)

@@ -1,0 +1,49 @@
+"""A Kannala-Brandt lens as eight unknowns: log focal length, log aspect, cx, cy, and k1 to k4.
+
+Four coefficients follow a pinhole's tangent as well as a fisheye's curve, so every unknown lens is solved in this form.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from fisheye3r_ros.geometry.lens import KannalaBrandt, Lens
+
+COUNT = 8
+
+
+def as_kannala_brandt(lens: Lens) -> KannalaBrandt:
+    """A fisheye with all four coefficients, or an ideal pinhole through the series of the tangent."""
+    terms = (*lens.distortion, 0, 0, 0, 0) if isinstance(lens, KannalaBrandt) else (1 / 3, 2 / 15, 17 / 315, 0.04)
+    return KannalaBrandt(lens.width, lens.height, lens.fx, lens.fy, lens.cx, lens.cy, terms[:4])
+
+
+def values(lens: Lens) -> np.ndarray:
+    return np.array([np.log(lens.fx), np.log(lens.fy / lens.fx), lens.cx, lens.cy, *lens.distortion])
+
+
+def spread(lens: Lens) -> np.ndarray:
+    """How far from a first guess each unknown may be expected to lie."""
+    return np.array([0.1, 0.002, 0.005 * lens.width, 0.005 * lens.height, 0.05, 0.01, 0.002, 0.0005])
+
+
+def moved(lens: Lens, step: np.ndarray) -> Lens:
+    focal, aspect, cx, cy, *terms = (values(lens) + step).tolist()
+    fx, fy = np.exp(np.clip([focal, focal + aspect], 0, 12)).tolist()
+    return replace(lens, fx=fx, fy=fy, cx=cx, cy=cy, distortion=tuple(terms))
+
+
+def jacobian(lens: Lens, pixels: np.ndarray, rays: np.ndarray) -> np.ndarray:
+    """How the `pixels` of fixed `rays` move with the unknowns: (N, 2, 8)."""
+    result = np.zeros((len(pixels), 2, COUNT))
+    result[:, :, 0] = pixels - (lens.cx, lens.cy)
+    result[:, 1, 1] = result[:, 1, 0]
+    result[:, 0, 2] = result[:, 1, 3] = 1
+    aside = np.hypot(rays[:, 0], rays[:, 1]) + 1e-12
+    angle = np.arctan2(aside, rays[:, 2])[:, None]
+    term = rays[:, :2] / aside[:, None] * (lens.fx, lens.fy) * angle
+    for column in range(4, COUNT):
+        term = result[:, :, column] = term * angle * angle
+    return result

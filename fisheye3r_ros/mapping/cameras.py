@@ -1,0 +1,102 @@
+"""What is known about each camera before any geometry, and its frames as the mapper works on them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from fisheye3r_ros.config import MappingConfig
+from fisheye3r_ros.errors import Fisheye3RError
+from fisheye3r_ros.frames import Frame
+from fisheye3r_ros.geometry.grids import Size, shrunk
+from fisheye3r_ros.geometry.lens import Lens
+from fisheye3r_ros.mapping.results import CameraSummary
+
+WORKING_AREA = 410_000  # pixels; larger images are shrunk, so tolerances in pixels mean the same for every camera
+FOOTPRINT_AREA = 20_000
+UNLIT = 24  # grey level that the outside of an image circle stays under
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """A frame at working size."""
+
+    rgb: np.ndarray
+    grey: np.ndarray
+    footprint: np.ndarray  # a coarse grid: 1 where the lens forms an image
+
+    @property
+    def size(self) -> Size:
+        return self.grey.shape[1], self.grey.shape[0]
+
+
+class Camera:
+    def __init__(self, fisheye: bool | None):
+        self.frames = 0
+        self.input_size: Size = (0, 0)
+        self.given_lens: Lens | None = None
+        self.given_mount: np.ndarray | None = None
+        self.declared_fisheye = fisheye
+        self.votes: list[float] = []  # the classifier's, on the first few keyframes
+        self._brightest: np.ndarray | None = None
+
+    @property
+    def size(self) -> Size:
+        return shrunk(self.input_size, WORKING_AREA)
+
+    @property
+    def lens(self) -> Lens | None:
+        """The given lens, at working size."""
+        return self.given_lens.resized(*self.size) if self.given_lens and self.frames else None
+
+    @property
+    def fisheye(self) -> bool | None:
+        """The user's word, else the calibration's, else the classifier's."""
+        if self.declared_fisheye is not None:
+            return self.declared_fisheye
+        if self.given_lens:
+            return self.given_lens.is_fisheye
+        return bool(np.mean(self.votes) > 0.5) if self.votes else None
+
+    def summary(self, estimated: Lens | None) -> CameraSummary:
+        lens = self.given_lens or estimated
+        return CameraSummary(
+            self.fisheye,
+            self.frames,
+            lens.resized(*self.input_size) if lens and self.frames else lens,
+            bool(self.given_lens),
+        )
+
+    def picture(self, frame: Frame) -> Picture:
+        if not self.frames:
+            self.input_size = frame.image.shape[1], frame.image.shape[0]
+        self.frames += 1
+        rgb = cv2.resize(frame.image, self.size, interpolation=cv2.INTER_AREA)
+        grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
+        return Picture(rgb, grey, self._footprint(grey))
+
+    def _footprint(self, grey: np.ndarray) -> np.ndarray:
+        """The convex hull of all that has ever been lit: dark things inside the image circle stay in."""
+        small = cv2.medianBlur(cv2.resize(grey, shrunk(self.size, FOOTPRINT_AREA)), 5)
+        self._brightest = small if self._brightest is None else np.maximum(self._brightest, small)
+        footprint = np.zeros_like(small)
+        lit = cv2.findNonZero((self._brightest > min(UNLIT, self._brightest.mean() / 2)).astype(np.uint8))
+        if lit is not None:
+            cv2.fillConvexPoly(footprint, cv2.convexHull(lit), (1,))
+        return cv2.erode(footprint, np.ones((5, 5), np.uint8))
+
+
+def declared_types(cameras: Sequence[str], config: MappingConfig) -> dict[str, bool | None]:
+    """Whether the user calls each camera a fisheye."""
+    for name in (*config.fisheye_cameras, *config.perspective_cameras):
+        if name not in cameras:
+            raise Fisheye3RError(
+                f"A type is set for '{name}', which is no camera. The cameras are: {', '.join(cameras)}."
+            )
+        if name in config.fisheye_cameras and name in config.perspective_cameras:
+            raise Fisheye3RError(f"'{name}' is in both fisheye_cameras and perspective_cameras. Keep it in one.")
+    declared = dict.fromkeys(config.fisheye_cameras, True) | dict.fromkeys(config.perspective_cameras, False)
+    return {name: declared.get(name) for name in cameras}

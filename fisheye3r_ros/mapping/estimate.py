@@ -1,0 +1,200 @@
+"""Everything that is solved for (lenses, mounts, poses, landmarks), and the ways to solve for it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fisheye3r_ros.geometry.bundle import Beliefs, Bundle, Observations, Unknowns
+from fisheye3r_ros.geometry.lens import Lens
+from fisheye3r_ros.geometry.solver import minimise
+from fisheye3r_ros.geometry.transforms import invert, length
+from fisheye3r_ros.mapping.results import Placement
+from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot, kept
+
+OUTLIER = 2.5  # pixels
+TOLERANCE = 0.8
+MIN_INLIERS = 20
+GUESS_SPREAD = 0.6  # deviation of a guessed inverse range, relative to it
+
+
+@dataclass(frozen=True, eq=False)
+class Landmarks:
+    """The inverse ranges of one host's corners."""
+
+    inverse_range: np.ndarray
+    information: np.ndarray  # inverse variances, from matches alone
+    guess: np.ndarray  # the network's or the neighbours'; its shape counts, its scale does not
+
+    @staticmethod
+    def guessed(inverse_range: np.ndarray) -> Landmarks:
+        return Landmarks(inverse_range, np.zeros(len(inverse_range)), inverse_range)
+
+    def prior(self) -> tuple[np.ndarray, np.ndarray]:
+        """The guess at the scale of the estimate, and its weak information."""
+        weights = np.minimum(self.information * self.inverse_range**2, 100) + 1e-3
+        order = np.argsort(ratios := self.inverse_range / (self.guess + 1e-9))
+        scale = ratios[order[np.searchsorted(np.cumsum(weights[order]), weights.sum() / 2)]]
+        mean = self.guess * (scale or 1)
+        return mean, (GUESS_SPREAD * (mean + 0.3 * mean.mean() + 1e-6)) ** -2
+
+
+@dataclass(frozen=True)
+class Fix:
+    """An instant's pose, with the matches that bear it out and what they teach about their landmarks."""
+
+    pose: np.ndarray
+    inliers: list[Matches]
+    landmarks: dict[Corners, Landmarks]
+
+    @property
+    def support(self) -> int:
+        return sum(map(len, self.inliers))
+
+
+@dataclass
+class Estimate:
+    lenses: dict[str, Lens] = field(default_factory=dict)
+    mounts: dict[str, np.ndarray] = field(default_factory=dict)  # rig_from_camera; a camera without one takes no part
+    poses: dict[int, np.ndarray] = field(default_factory=dict)  # map_from_rig at keyframes
+    landmarks: dict[Corners, Landmarks] = field(default_factory=dict)
+
+    def copy(self) -> Estimate:
+        """Values are replaced and never changed in place, so a copy is safe in another thread."""
+        return Estimate(dict(self.lenses), dict(self.mounts), dict(self.poses), dict(self.landmarks))
+
+    def map_from_camera(self, camera: str, instant: int) -> np.ndarray:
+        return self.poses[instant] @ self.mounts[camera]
+
+    def placements(self, shot: Shot, pose: np.ndarray) -> list[Placement]:
+        mounted = [camera for camera in shot.stamps if camera in self.mounts]
+        return [Placement(camera, shot.stamps[camera], pose @ self.mounts[camera]) for camera in mounted]
+
+    def usable(self, tracks: Sequence[Matches]) -> list[Matches]:
+        return [
+            matches
+            for matches in tracks
+            if matches.host in self.landmarks
+            and matches.host.instant in self.poses
+            and matches.host.camera in self.mounts
+            and matches.camera in self.mounts
+        ]
+
+    def sightings(self, tracks: Sequence[Matches], map_from_camera: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The pixels of the usable tracks of a picture, their inverse ranges from it, and the relative deviations."""
+        parts = [np.empty((0, 4))]
+        for matches in self.usable(tracks):
+            host, landmarks = matches.host, self.landmarks[matches.host]
+            motion = invert(map_from_camera) @ self.map_from_camera(host.camera, host.instant)
+            rays = self.lenses[host.camera].unproject(host.pixels[matches.index])
+            nearness = landmarks.inverse_range[matches.index]
+            deviation = 1 / (nearness * np.sqrt(landmarks.information[matches.index]) + 1e-3)
+            nearness = nearness / length(rays @ motion[:3, :3].T + nearness[:, None] * motion[:3, 3])
+            parts.append(np.c_[matches.pixels, nearness, deviation])
+        rows = np.concatenate(parts)
+        rows = rows[np.isfinite(rows[:, 2])]
+        return rows[:, :2], rows[:, 2], rows[:, 3]
+
+    def locate(self, tracks: Sequence[Matches], guess: np.ndarray) -> Fix | None:
+        """The pose of the one instant that `tracks` lead into, unless too few of them agree on one."""
+        tracks = self.usable(tracks)
+        if sum(map(len, tracks)) < MIN_INLIERS:
+            return None
+        instant = tracks[0].instant
+        problem = _Problem(replace(self, poses={**self.poses, instant: guess}), tracks)
+        known = [self.landmarks[host] for host in problem.hosts]
+        held = np.concatenate([landmarks.information for landmarks in known])
+        information = held + np.concatenate([landmarks.prior()[1] for landmarks in known])
+        bundle = problem.bundle(problem.start.inverse_ranges, information, [instant])
+        state = problem.start
+        for _ in range(4):  # from a tolerance that takes in most matches down to the usual one
+            bundle.tolerance = max(TOLERANCE, float(np.median(bundle.errors(state))))
+            state = minimise(bundle, state, 3)
+            if bundle.tolerance == TOLERANCE:
+                break
+        agree = bundle.errors(state) < OUTLIER
+        if agree.sum() < MIN_INLIERS or agree.mean() < 0.3:
+            return None
+        landmarks = problem.landmarks(state, held + bundle.information(state))
+        return Fix(state.poses[problem.instants[instant]], kept(tracks, agree), landmarks)
+
+    def adjust(
+        self,
+        tracks: Sequence[Matches],
+        instants: Collection[int],
+        iterations: int,
+        lenses: Mapping[str, Lens] | None = None,
+        mounts: Mapping[str, tuple[np.ndarray, np.ndarray]] | None = None,
+    ) -> dict[Matches, np.ndarray]:
+        """Refine the tracks' landmarks, the poses of `instants`, and the `lenses` and `mounts` named with their priors.
+
+        Returns the errors in pixels.
+        """
+        tracks = [matches for matches in self.usable(tracks) if matches.instant in self.poses]
+        if not tracks:
+            return {}
+        problem = _Problem(self, tracks)
+        mean, information = np.concatenate([self.landmarks[host].prior() for host in problem.hosts], 1)
+        bundle = problem.bundle(mean, information, instants, lenses or {}, mounts or {})
+        bundle.tolerance = max(TOLERANCE, float(np.median(bundle.errors(problem.start))))
+        state = minimise(bundle, problem.start, iterations)
+        self.poses.update(zip(problem.instants, state.poses, strict=True))
+        self.mounts.update(zip(problem.cameras, state.mounts, strict=True))
+        self.lenses.update(zip(problem.cameras, state.lenses, strict=True))
+        self.landmarks.update(problem.landmarks(state, bundle.information(state)))
+        return dict(zip(tracks, np.split(bundle.errors(state), np.cumsum(problem.seen.counts)[:-1]), strict=True))
+
+
+class _Problem:
+    """Numbers the names in some tracks, as the bundle wants them."""
+
+    def __init__(self, estimate: Estimate, tracks: Sequence[Matches]):
+        self.hosts = {matches.host: estimate.landmarks[matches.host] for matches in tracks}
+        ends: list[Corners | Matches] = [*self.hosts, *tracks]
+        self.instants = {instant: i for i, instant in enumerate(sorted({end.instant for end in ends}))}
+        self.cameras = {camera: i for i, camera in enumerate(sorted({end.camera for end in ends}))}
+        self._sizes = [len(host.pixels) for host in self.hosts]
+        first = dict(zip(self.hosts, np.cumsum([0, *self._sizes]), strict=False))
+        self.seen = Observations(
+            pairs=np.array([[*self._numbers(matches.host), *self._numbers(matches)] for matches in tracks]),
+            counts=np.array([len(matches) for matches in tracks]),
+            landmarks=np.concatenate([first[matches.host] + matches.index for matches in tracks]),
+            pixels=np.concatenate([matches.pixels for matches in tracks]),
+            corners=np.concatenate([host.pixels for host in self.hosts]),
+            corner_cameras=np.repeat([self.cameras[host.camera] for host in self.hosts], self._sizes),
+        )
+        self.start = Unknowns(
+            np.array([estimate.poses[instant] for instant in self.instants]),
+            np.array([estimate.mounts[camera] for camera in self.cameras]),
+            tuple(estimate.lenses[camera] for camera in self.cameras),
+            np.concatenate([landmarks.inverse_range for landmarks in self.hosts.values()]),
+        )
+
+    def bundle(
+        self,
+        mean: np.ndarray,
+        information: np.ndarray,
+        instants: Collection[int],
+        lenses: Mapping[str, Lens] | None = None,
+        mounts: Mapping[str, tuple[np.ndarray, np.ndarray]] | None = None,
+    ) -> Bundle:
+        beliefs = Beliefs(
+            mean,
+            information,
+            [number for instant, number in self.instants.items() if instant in instants],
+            {self.cameras[camera]: prior for camera, prior in (mounts or {}).items() if camera in self.cameras},
+            {self.cameras[camera]: prior for camera, prior in (lenses or {}).items() if camera in self.cameras},
+        )
+        return Bundle(self.seen, beliefs, self.start)
+
+    def landmarks(self, state: Unknowns, information: np.ndarray) -> dict[Corners, Landmarks]:
+        parts = np.split(np.array([state.inverse_ranges, information]), np.cumsum(self._sizes)[:-1], axis=1)
+        return {
+            host: Landmarks(part[0], part[1], old.guess)
+            for (host, old), part in zip(self.hosts.items(), parts, strict=True)
+        }
+
+    def _numbers(self, end: Corners | Matches) -> tuple[int, int]:
+        return self.instants[end.instant], self.cameras[end.camera]

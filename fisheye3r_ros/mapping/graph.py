@@ -1,0 +1,186 @@
+"""The keyframes of one segment: placing them, tying them together, and adjusting them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import permutations
+
+import numpy as np
+
+from fisheye3r_ros.geometry.consensus import ground_normal
+from fisheye3r_ros.geometry.transforms import compose, invert, length, normalised, to_step
+from fisheye3r_ros.mapping.estimate import OUTLIER, Estimate, Fix, Landmarks
+from fisheye3r_ros.mapping.features import grid_rays
+from fisheye3r_ros.mapping.linking import link
+from fisheye3r_ros.mapping.odometry import add_keyframe
+from fisheye3r_ros.mapping.pairing import pair_up
+from fisheye3r_ros.mapping.results import Placement
+from fisheye3r_ros.mapping.rig import Rig
+from fisheye3r_ros.mapping.tracks import Matches, Shot
+
+RECENT = 6  # keyframes that keep their pictures, and that a local adjustment frees besides the new ones
+SURE = 80  # inliers past which no other way to place a keyframe is tried
+
+
+class Graph:
+    def __init__(self, rig: Rig, calibration: Estimate, first: Shot):
+        self.rig = rig
+        self.estimate = Estimate(dict(calibration.lenses), dict(calibration.mounts))
+        self.shots: list[Shot] = []  # keyframes and the instants between them, until they retire
+        self.metric = False
+        self.add(first, Fix(np.eye(4), [], {}))
+
+    @property
+    def keyframes(self) -> list[Shot]:
+        return [shot for shot in self.shots if shot.instant in self.estimate.poses]
+
+    def add(self, shot: Shot, fix: Fix) -> None:
+        estimate = self.estimate
+        estimate.landmarks.update(fix.landmarks)
+        estimate.poses[shot.instant] = fix.pose
+        self.pull_surfaces([shot])
+        for corners in shot.corners:
+            if surface := shot.surfaces.get(corners.camera):
+                estimate.landmarks[corners] = Landmarks.guessed(surface.at(corners.pixels).astype(float))
+        add_keyframe(estimate, shot, fix)
+        self.shots.append(shot)
+
+    def locate(self, shot: Shot, proposed: np.ndarray | None) -> Fix | None:
+        """A new keyframe's pose: from the tracker's motion, else from the network's pose, else by descriptors."""
+        last = self.estimate.poses[max(self.estimate.poses)]
+        fixes = []
+        for guess in (last @ shot.motion, proposed):
+            if guess is not None and (fix := self.estimate.locate(shot.matches, guess)):
+                fixes.append(fix)
+                if fix.support >= SURE:
+                    return fix
+        if fix := self._recognise(shot):
+            fixes.append(fix)
+        return max(fixes, key=lambda fix: fix.support, default=None)
+
+    def link(self, shots: Sequence[Shot]) -> None:
+        """Give keyframes the matches that their cameras share with each other, and with the keyframe before."""
+        keyframes = self.keyframes
+        for shot in shots:
+            cameras = [camera for camera in shot.pictures if camera in self.estimate.mounts]
+            earlier = [other for other in reversed(keyframes) if other.instant < shot.instant][:3]
+            for camera in cameras:
+                if earlier and len(shot.matches) and self._poorly_tracked(earlier[0], shot, camera):
+                    link(self.estimate, earlier[0], camera, shot, camera)
+            for source, target in permutations(cameras, 2):
+                # Cameras that look apart may still see the same thing a moment later.
+                any(link(self.estimate, other, source, shot, target) for other in [shot, *earlier[1::2]])
+
+    def adjust(self, count: int, iterations: int, calibrate: bool = False) -> None:
+        """Adjust the newest `count` keyframes, and drop the matches that then disagree."""
+        keyframes = self.keyframes
+        free = {shot.instant for shot in keyframes[1:][-count:]}
+        hosts = {matches.host for shot in keyframes[-count:] for matches in shot.matches}
+        tracks = [matches for shot in keyframes for matches in shot.matches if matches.host in hosts]
+        priors = (self.rig.lens_priors, self.rig.mount_priors) if calibrate else ()
+        errors = self.estimate.adjust(tracks, free, iterations, *priors)
+        wrong = self._wrong_mounts(errors)
+        for camera in wrong:
+            self.rig.unmount(self.estimate, camera)
+        if errors and not wrong:
+            # While the calibration is still rough, all errors are large, and the rim's are no mismatches.
+            limit = max(OUTLIER, 6 * float(np.median(np.concatenate(list(errors.values())))))
+            for shot in keyframes:
+                sifted = [m[errors[m] < limit] if m in errors else m for m in shot.matches]
+                shot.matches = [matches for matches in sifted if len(matches)]
+            self.metric = self.metric or self._scale_is_measured(keyframes)
+
+    def pull_surfaces(self, shots: Sequence[Shot]) -> None:
+        for shot in shots:
+            for camera in shot.surfaces.keys() & self.estimate.mounts.keys():
+                shot.surfaces[camera] = shot.surfaces[camera].pulled(*self.sightings(shot, camera))
+
+    def sightings(self, shot: Shot, camera: str) -> tuple[np.ndarray, ...]:
+        return self.estimate.sightings(shot.tracks(camera), self.estimate.map_from_camera(camera, shot.instant))
+
+    def level(self) -> None:
+        """Turn the map so that z is up: by the rig's own frame if it is the user's, else by the ground."""
+        estimate, keyframes = self.estimate, self.keyframes
+        turn = invert(estimate.poses[keyframes[0].instant])
+        if not self.rig.has_base:
+            points, ups = [], []
+            for shot in keyframes:
+                for camera in sorted(shot.surfaces.keys() & estimate.mounts.keys()):
+                    surface, rotation = (
+                        shot.surfaces[camera],
+                        (turn @ estimate.map_from_camera(camera, shot.instant))[:3, :3],
+                    )
+                    seen = grid_rays(estimate.lenses[camera], *surface.valid.shape) / surface.inverse_range[..., None]
+                    points.append(seen[::6, ::6][surface.valid[::6, ::6]] @ rotation.T)  # around each camera
+                    ups.append(-rotation[:, 1])
+            cloud = np.concatenate(points)
+            cloud = cloud[np.isfinite(cloud).all(1)][:: 1 + len(cloud) // 4000]
+            up = ground_normal(cloud, normalised(np.sum(ups, 0)), 0.03 * float(np.median(length(cloud))))
+            left = normalised(np.cross(up, (1, 0, 0)))
+            turn = compose(np.array([np.cross(left, up), left, up]), np.zeros(3)) @ turn
+        estimate.poses = {instant: turn @ pose for instant, pose in estimate.poses.items()}
+
+    def placements(self, shot: Shot) -> list[Placement]:
+        poses = self.estimate.poses
+        pose = poses.get(shot.instant)
+        if pose is None:
+            keyframe = max((instant for instant in poses if instant < shot.instant), default=min(poses))
+            fix = self.estimate.locate(shot.matches, poses[keyframe] @ shot.motion)
+            pose = fix.pose if fix else None
+        return [] if pose is None else self.estimate.placements(shot, pose)
+
+    def forget_before(self, instant: int) -> None:
+        estimate = self.estimate
+        self.shots = [shot for shot in self.shots if shot.instant >= instant]
+        estimate.poses = {other: pose for other, pose in estimate.poses.items() if other >= instant}
+        estimate.landmarks = {host: found for host, found in estimate.landmarks.items() if host.instant >= instant}
+
+    def release_pictures(self) -> None:
+        with_surfaces = [shot for shot in self.keyframes if shot.surfaces]
+        for shot in self.keyframes[:-RECENT]:
+            if shot not in with_surfaces[-1:]:
+                shot.pictures = {}
+
+    def _recognise(self, shot: Shot) -> Fix | None:
+        """Place a keyframe by descriptor matches with the recent ones, which then join its tracks."""
+        estimate, guess, support = self.estimate, None, 0
+        for source in [other for other in reversed(self.keyframes) if other.pictures and other.surfaces][:3]:
+            for camera in sorted(shot.surfaces.keys() & estimate.mounts.keys()):
+                if pair := pair_up(estimate.lenses, source, camera, shot, camera):
+                    source.corners = [*source.corners, *pair.landmarks]
+                    shot.matches = shot.matches + pair.inliers
+                    estimate.landmarks.update(pair.landmarks)
+                    if pair.support > support:
+                        support = pair.support
+                        guess = (
+                            estimate.map_from_camera(camera, source.instant)
+                            @ pair.pose
+                            @ invert(estimate.mounts[camera])
+                        )
+            if support >= SURE:
+                break
+        return None if guess is None else estimate.locate(shot.matches, guess)
+
+    @staticmethod
+    def _poorly_tracked(before: Shot, shot: Shot, camera: str) -> bool:
+        tracked = sum(len(matches) for matches in shot.matches if matches.camera == camera)
+        return tracked < 0.4 * sum(map(len, before.tracks(camera)))
+
+    def _wrong_mounts(self, errors: dict[Matches, np.ndarray]) -> list[str]:
+        """The cameras with a guessed mount whose own tracks mostly contradict the rig's motion."""
+        votes: Counter[str] = Counter()
+        for matches, error in errors.items():
+            if matches.camera == matches.host.camera:
+                votes[matches.camera] += int(np.sign(OUTLIER - error).sum())
+        return [camera for camera in self.rig.mount_priors if votes[camera] < 0]
+
+    def _scale_is_measured(self, keyframes: Sequence[Shot]) -> bool:
+        """Baselines show in matches between their two cameras, or else in how the cameras swing round a turn."""
+        tracks = [matches for shot in keyframes for matches in shot.matches]
+        if sum(len(m) for m in tracks if self.rig.baseline(m.camera, m.host.camera) > 0.01) >= 30:
+            return True
+        cameras = {matches.camera for matches in tracks}
+        poses = np.array([self.estimate.poses[shot.instant] for shot in keyframes])
+        turned = length(to_step(invert(poses[0]) @ poses)[:, 3:]).max()
+        return bool(turned > np.pi / 4 and any(self.rig.baseline(a, b) > 0.1 for a, b in permutations(cameras, 2)))

@@ -1,0 +1,33 @@
+"""Carrying an estimate forward by one keyframe: the step that the tracker and the back end share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fisheye3r_ros.geometry.grids import nearest, spread_over
+from fisheye3r_ros.mapping.estimate import Estimate, Fix, Landmarks
+from fisheye3r_ros.mapping.tracks import Matches, Shot
+
+
+def nearness_field(estimate: Estimate, camera: str, tracks: Sequence[Matches], pose: np.ndarray) -> np.ndarray:
+    """A coarse grid of inverse range over a picture, from its landmarks or else from the newest ones of any camera."""
+    lens = estimate.lenses[camera]
+    pixels, nearness, _ = estimate.sightings(tracks, pose @ estimate.mounts[camera])
+    if len(pixels) >= 5:
+        return spread_over(pixels, nearness, (lens.width, lens.height))
+    newest = next(reversed(estimate.landmarks.values()), None)
+    return np.full((1, 1), np.median(newest.inverse_range) if newest else 1, np.float32)
+
+
+def add_keyframe(estimate: Estimate, shot: Shot, fix: Fix) -> None:
+    """Take a located keyframe in. Its new landmarks start at the range of their neighbours."""
+    estimate.poses[shot.instant] = fix.pose
+    estimate.landmarks.update(fix.landmarks)
+    for corners in shot.corners:
+        if corners.camera in estimate.mounts and corners not in estimate.landmarks:
+            lens = estimate.lenses[corners.camera]
+            tracks = [matches for matches in fix.inliers if matches.camera == corners.camera]
+            field = nearness_field(estimate, corners.camera, tracks, fix.pose)
+            estimate.landmarks[corners] = Landmarks.guessed(nearest(field, corners.pixels, (lens.width, lens.height)))

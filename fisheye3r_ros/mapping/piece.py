@@ -1,0 +1,104 @@
+"""One segment of the map while it grows: when to adjust what, and what to let go of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from fisheye3r_ros.config import MappingConfig
+from fisheye3r_ros.mapping.fusion import Fusion
+from fisheye3r_ros.mapping.graph import RECENT, Graph
+from fisheye3r_ros.mapping.results import DepthImage, Placement, Segment
+from fisheye3r_ros.mapping.tracks import Shot
+
+ACTIVE = 96  # keyframes that can still move; older ones leave only their poses and voxels
+WIDE = 32  # keyframes in an adjustment that also frees the calibration
+
+
+class Piece:
+    def __init__(self, graph: Graph, config: MappingConfig, keep_depth: bool):
+        self.graph, self.fusion = graph, Fusion(graph, config)
+        self._config, self._keep_depth = config, keep_depth
+        self._count, self._next_wide = 0, 0  # keyframes ever added
+        self._placements: list[Placement] = []  # of retired instants
+        self._depth_images: list[DepthImage] = []
+        self._unsettled: list[tuple[Shot, list[Placement]]] = []  # the other instants, as of `finish`
+
+    def refine(self, new: Sequence[Shot], recalibrated: bool) -> None:
+        """Correct the new keyframes. Whenever the map has grown by half, correct the calibration too."""
+        graph, refine = self.graph, self._config.refine
+        self._count += len(new)
+        wide = recalibrated or self._count >= self._next_wide
+        if refine:
+            graph.adjust(len(new) + (WIDE if wide else 1), 6 if wide else 2, calibrate=wide)
+            graph.pull_surfaces(new)
+        if graph.rig.mount_cameras(graph.estimate, graph.keyframes, refine):
+            wide, new = True, [shot for shot in graph.keyframes if shot.pictures]
+            if refine:
+                graph.adjust(WIDE, 8, calibrate=True)
+                graph.pull_surfaces(new)
+        if refine:
+            graph.link(new)
+            graph.adjust(WIDE if wide else len(new) + RECENT, 6 if wide else 3, calibrate=wide)
+            graph.pull_surfaces(graph.keyframes[-WIDE:] if wide else new)
+        if wide:
+            self._next_wide = min(self._count * 3 // 2, self._count + WIDE - RECENT)
+            self.fusion.moved(redo=self._count <= RECENT)
+            if self._count <= WIDE:
+                graph.level()
+            else:
+                graph.rig.settle(graph.estimate)
+        graph.release_pictures()
+        self._retire()
+
+    def late_placements(self) -> list[Placement]:
+        """Poses for the frames that have had none so far."""
+        late = []
+        for shot in self.graph.shots:
+            if waiting := (shot.stamps.keys() & self.graph.estimate.mounts.keys()) - shot.announced:
+                late += [placement for placement in self.graph.placements(shot) if placement.camera in waiting]
+                shot.announced |= waiting
+        return late
+
+    def polish(self) -> None:
+        """Adjust all that can still move."""
+        if self._config.refine:
+            for _ in range(2):
+                self.graph.adjust(ACTIVE, 5, calibrate=True)
+            self.graph.pull_surfaces(self.graph.keyframes)
+        if self._count <= WIDE:
+            self.graph.level()
+        self.fusion.moved(redo=True)
+
+    def close(self) -> None:
+        """Nothing more will join: keep only the result."""
+        self.polish()
+        self._settle(self.graph.shots)
+        self.graph.shots = []
+
+    def finish(self) -> Segment:
+        self._unsettled = [(shot, self.graph.placements(shot)) for shot in self.graph.shots]
+        placements = self._placements + [placement for _, placed in self._unsettled for placement in placed]
+        return Segment(placements, self.fusion.cloud())
+
+    def depth_images(self, segment: int) -> Iterator[DepthImage]:
+        yield from (replace(image, segment=segment) for image in self._depth_images)
+        for shot, placements in self._unsettled:
+            if self._keep_depth or shot.surfaces:
+                yield from self.fusion.depth_images(shot, placements, segment)
+
+    def _retire(self) -> None:
+        """Old keyframes go in batches, since each merge into the voxel map copies it."""
+        keyframes = self.graph.keyframes
+        if len(keyframes) > ACTIVE:
+            first_kept = keyframes[-(ACTIVE - 8)].instant
+            self._settle([shot for shot in self.graph.shots if shot.instant < first_kept])
+            self.graph.forget_before(first_kept)
+
+    def _settle(self, shots: Sequence[Shot]) -> None:
+        for shot in shots:
+            placements = self.graph.placements(shot)
+            self._placements += placements
+            if self._keep_depth:
+                self._depth_images += self.fusion.depth_images(shot, placements, 0)
+        self.fusion.retire(shots)

@@ -1,0 +1,139 @@
+"""One network pass over a window, checked, and joined to the map by the keyframe that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from fisheye3r_ros.errors import Fisheye3RError
+from fisheye3r_ros.geometry.grids import resized, shrunk
+from fisheye3r_ros.geometry.lens import Lens, fit_lens
+from fisheye3r_ros.geometry.transforms import compose, invert, length
+from fisheye3r_ros.mapping.cameras import Camera, Picture
+from fisheye3r_ros.mapping.surface import Surface
+from fisheye3r_ros.mapping.tracks import Shot
+from fisheye3r_ros.models.prediction import Predictor
+
+SURFACE_AREA = 66_000  # cells
+VOTES = 8  # keyframes on which a camera's type is decided
+SKY = 0.02  # inverse range, relative to the scene's
+ROUGHEST = 0.6  # see `_roughness`; white noise scores above 1
+LENS_MISFIT = np.radians(8)
+JOIN_MISFIT = 0.25  # typical gap in log range between two passes over one picture
+
+
+class UnsoundPredictionError(Fisheye3RError):
+    """The network's output is not the geometry of any scene."""
+
+
+@dataclass(frozen=True)
+class ViewGuess:
+    surface: Surface
+    pose: np.ndarray  # of the camera, in the window's own frame
+    lens: Lens
+
+
+@dataclass(frozen=True)
+class Proposal:
+    views: dict[int, dict[str, ViewGuess]]  # by instant and camera
+
+    def joined(self, shared: Shot) -> tuple[Proposal, bool]:
+        """In the unit of the surfaces that `shared` already has, and whether the two passes agree on their shape."""
+        gaps = []
+        for camera, old in shared.surfaces.items():
+            new = self.views[shared.instant][camera].surface
+            gaps.append(np.log(new.inverse_range / old.inverse_range)[new.valid & old.valid][::7])
+        gap = np.concatenate(gaps)
+        if not len(gap):
+            return self, False
+        scale = float(np.exp(np.median(gap)))
+        views = {
+            instant: {
+                camera: replace(
+                    view, surface=view.surface.scaled(scale), pose=compose(view.pose[:3, :3], scale * view.pose[:3, 3])
+                )
+                for camera, view in cameras.items()
+            }
+            for instant, cameras in self.views.items()
+        }
+        return Proposal(views), bool(np.median(np.abs(gap - np.median(gap))) < JOIN_MISFIT)
+
+    def motion(self, start: int, end: int, mounts: Mapping[str, np.ndarray]) -> np.ndarray | None:
+        """The rig's pose at `end` seen from `start`, by the first mounted camera that the network saw at both."""
+        before, after = self.views.get(start, {}), self.views.get(end, {})
+        for camera, mount in mounts.items():
+            if camera in before and camera in after:
+                return mount @ invert(before[camera].pose) @ after[camera].pose @ invert(mount)
+        return None
+
+
+def propose(model: Predictor, cameras: Mapping[str, Camera], shots: Sequence[Shot]) -> Proposal:
+    views = [(shot, name, shot.pictures[name]) for shot in shots for name in cameras if name in shot.pictures]
+    _vote(model, [(cameras[name], picture) for shot, name, picture in views if not shot.surfaces])
+    prediction = model(
+        [picture.rgb for _, _, picture in views],
+        fisheye=[bool(cameras[name].fisheye) for _, name, _ in views],
+        lenses=[cameras[name].lens for _, name, _ in views],
+        poses=[cameras[name].given_mount if shot is shots[0] else None for shot, name, _ in views],
+    )
+    outputs = [prediction.poses, *prediction.rays, *prediction.depth]
+    masks = [..., *prediction.valid, *prediction.valid]
+    if not all(np.isfinite(output[mask]).all() for output, mask in zip(outputs, masks, strict=True)):
+        raise UnsoundPredictionError("the network's output is not finite")
+
+    proposal, flaws = Proposal({shot.instant: {} for shot in shots}), []
+    for i, (shot, name, picture) in enumerate(views):
+        valid = (
+            prediction.valid[i]
+            & (prediction.depth[i] > 0)
+            & (resized(picture.footprint, prediction.valid[i].shape) > 0)
+        )
+        lens, misfit = _lens(prediction.rays[i], valid, picture, bool(cameras[name].fisheye))
+        surface = _surface(prediction.depth[i], valid, picture)
+        proposal.views[shot.instant][name] = ViewGuess(surface, prediction.poses[i].astype(float), lens)
+        flaws.append(not (misfit < LENS_MISFIT and _roughness(surface) < ROUGHEST))
+    if np.mean(flaws) > 0.5:
+        raise UnsoundPredictionError("the network's rays fit no lens, or its depth is noise")
+    return proposal
+
+
+def _vote(model: Predictor, pictures: Sequence[tuple[Camera, Picture]]) -> None:
+    undecided = [
+        (camera, picture)
+        for camera, picture in pictures
+        if camera.declared_fisheye is None and not camera.given_lens and len(camera.votes) < VOTES
+    ]
+    if undecided:
+        votes = model.fisheye_probability([picture.rgb for _, picture in undecided])
+        for (camera, _), vote in zip(undecided, votes, strict=True):
+            camera.votes.append(float(vote))
+
+
+def _lens(rays: np.ndarray, valid: np.ndarray, picture: Picture, fisheye: bool) -> tuple[Lens, float]:
+    """The lens that the rays suggest, and how far they typically are from it in radians."""
+    shape = (32, 32)
+    rays, valid = resized(rays, shape), resized(valid.astype(np.float32), shape) > 0.99
+    lens = fit_lens(rays, *picture.size, valid, fisheye=fisheye)
+    if valid.sum() < 20 or not lens.fx > 1:
+        return lens, np.inf
+    return lens, float(np.median(np.nan_to_num(length(lens.rays(*shape) - rays)[valid], nan=np.pi)))
+
+
+def _surface(depth: np.ndarray, valid: np.ndarray, picture: Picture) -> Surface:
+    size = shrunk(picture.size, SURFACE_AREA)
+    nearness = 1 / np.where(valid, depth, 1).astype(np.float32)
+    nearness[~valid] = SKY * np.median(nearness[valid]) if valid.any() else 1
+    colours = cv2.resize(picture.rgb, size, interpolation=cv2.INTER_AREA)
+    return Surface(picture.size, colours, cv2.resize(nearness, size), cv2.resize(valid.astype(np.float32), size) > 0.99)
+
+
+def _roughness(surface: Surface) -> float:
+    """How much log range bends from cell to cell of a coarse grid, relative to how much it varies at all."""
+    logs = np.where(surface.valid, np.log(surface.inverse_range), np.nan)[::5, ::5]
+    bends = np.abs(np.diff(logs, 2, axis=0)[:, 1:-1]) + np.abs(np.diff(logs, 2, axis=1)[1:-1])
+    if not np.isfinite(bends).any():
+        return np.inf
+    return float(np.nanmedian(bends) / (np.nanstd(logs) + 1e-6))

@@ -1,0 +1,147 @@
+"""Where each camera's lens and mount come from: the user if possible, else first guesses that adjustment refines."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from fisheye3r_ros.geometry import lens_unknowns
+from fisheye3r_ros.geometry.lens import Lens
+from fisheye3r_ros.geometry.transforms import BODY_FROM_OPTICAL, compose, invert, length, nearest_rotation, to_step
+from fisheye3r_ros.mapping.cameras import Camera
+from fisheye3r_ros.mapping.estimate import Estimate
+from fisheye3r_ros.mapping.pairing import pair_up, two_view_fix
+from fisheye3r_ros.mapping.proposal import Proposal
+from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot, in_both
+
+GUESSES = 16  # network views per camera that first guesses are made from
+MIN_PARALLAX = 0.1  # path length over scene range, before motion says how a camera is turned
+MOUNT_SPREAD = 0.3  # radians, and scene ranges
+
+
+class Rig:
+    def __init__(self, cameras: Mapping[str, Camera]):
+        self.cameras = cameras
+        self.lens_priors: dict[str, Lens] = {}  # of the lenses that are ours to find
+        self.mount_priors: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        self._lens_guesses: dict[tuple[str, bool | None], list[Lens]] = defaultdict(list)
+        self._mount_guesses: dict[str, list[np.ndarray]] = defaultdict(list)
+        self._given_mounts: set[str] = set()
+
+    @property
+    def has_base(self) -> bool:
+        """Whether the rig's frame is the user's own, and so has z up."""
+        return bool(self._given_mounts)
+
+    def baseline(self, first: str, second: str) -> float:
+        """The measured distance between two cameras in metres; zero where there is none."""
+        a, b = self.cameras[first].given_mount, self.cameras[second].given_mount
+        return 0.0 if a is None or b is None else float(length(a[:3, 3] - b[:3, 3]))
+
+    def learn(self, estimate: Estimate, proposal: Proposal) -> bool:
+        """Take in what the user has given and the network has guessed. Returns whether the calibration jumped."""
+        jumped = self._take_given(estimate)
+        for views in proposal.views.values():
+            if not estimate.mounts:  # the first camera is the rig
+                estimate.mounts[next(iter(views))] = BODY_FROM_OPTICAL
+            anchor = next((camera for camera in estimate.mounts if camera in views), None)
+            for name, view in views.items():
+                jumped |= self._guess_lens(estimate, name, view.lens)
+                if anchor and name not in estimate.mounts:
+                    guess = estimate.mounts[anchor] @ invert(views[anchor].pose) @ view.pose
+                    self._mount_guesses[name] = [*self._mount_guesses[name][1 - GUESSES :], guess]
+        return jumped
+
+    def mount_cameras(self, estimate: Estimate, keyframes: Sequence[Shot], refine: bool) -> bool:
+        """Try to mount each camera that has no mount yet. Returns whether any now has."""
+        before = len(estimate.mounts)
+        for name, guesses in self._mount_guesses.items():
+            seen = [shot for shot in keyframes if name in shot.surfaces]
+            if name in estimate.mounts or not seen:
+                continue
+            mean = np.mean(guesses, 0)
+            mount: np.ndarray | None = compose(nearest_rotation(mean[:3, :3]), mean[:3, 3])
+            if refine:
+                mount = _by_shared_view(estimate, name, seen[-1])
+                mount = _by_motion(estimate, name, seen, mean) if mount is None else mount
+            if mount is not None:
+                spread = MOUNT_SPREAD * np.repeat([1 / seen[-1].surfaces[name].typical, 1], 3)
+                estimate.mounts[name], self.mount_priors[name] = mount, (mount, spread)
+        return len(estimate.mounts) > before
+
+    def unmount(self, estimate: Estimate, name: str) -> None:
+        del estimate.mounts[name], self.mount_priors[name]
+
+    def settle(self, estimate: Estimate) -> None:
+        """From now on, hold the calibration to what has been found and not to the first guesses."""
+        self.lens_priors = {name: estimate.lenses[name] for name in self.lens_priors}
+        self.mount_priors = {name: (estimate.mounts[name], prior[1]) for name, prior in self.mount_priors.items()}
+
+    def _take_given(self, estimate: Estimate) -> bool:
+        jumped = False
+        for name, camera in self.cameras.items():
+            if camera.lens and camera.lens != estimate.lenses.get(name):
+                estimate.lenses[name], jumped = camera.lens, True
+                self.lens_priors.pop(name, None)
+        given = {name: camera.given_mount for name, camera in self.cameras.items() if camera.given_mount is not None}
+        if given and not self.has_base and estimate.mounts:
+            # Mounts that come late move the rig's frame, and must leave the cameras where they are.
+            common = next((name for name in estimate.mounts if name in given), None)
+            if common is None:
+                return jumped
+            new_from_old = given[common] @ invert(estimate.mounts[common])
+            estimate.poses = {instant: pose @ invert(new_from_old) for instant, pose in estimate.poses.items()}
+            estimate.mounts, self.mount_priors = {}, {}
+            self._mount_guesses.clear()
+        for name, mount in given.items():
+            if name not in self._given_mounts or not np.array_equal(mount, estimate.mounts[name]):
+                estimate.mounts[name], jumped = mount, True
+                self._given_mounts.add(name)
+                self.mount_priors.pop(name, None)
+        return jumped
+
+    def _guess_lens(self, estimate: Estimate, name: str, lens: Lens) -> bool:
+        guesses = self._lens_guesses[name, self.cameras[name].fisheye]
+        if self.cameras[name].given_lens or len(guesses) == GUESSES or not lens.fx > 1:
+            return False
+        guesses.append(lens_unknowns.as_kannala_brandt(lens))
+        values = np.median([lens_unknowns.values(guess) for guess in guesses], 0)
+        values[2:4] = (lens.width - 1) / 2, (lens.height - 1) / 2  # nearer the truth than any network's centre
+        self.lens_priors[name] = lens_unknowns.moved(guesses[0], values - lens_unknowns.values(guesses[0]))
+        if len(guesses) == 1:
+            estimate.lenses[name] = self.lens_priors[name]
+        return len(guesses) == 1
+
+
+def _by_shared_view(estimate: Estimate, name: str, shot: Shot) -> np.ndarray | None:
+    """From what the camera and a mounted one both see."""
+    fixes = {other: fix for other in estimate.mounts if (fix := pair_up(estimate.lenses, shot, other, shot, name))}
+    if not fixes:
+        return None
+    other = max(fixes, key=lambda camera: fixes[camera].support)
+    return estimate.mounts[other] @ fixes[other].pose
+
+
+def _by_motion(estimate: Estimate, name: str, shots: Sequence[Shot], guess: np.ndarray) -> np.ndarray | None:
+    """Hand-eye: the rig and the camera travel and turn alike, each in its own axes.
+
+    A straight run leaves the roll about it open, and there the network's guess decides.
+    """
+    rig_steps, camera_steps = [], []
+    for start, end in pairwise(shots):
+        before, after = in_both(start.tracks(name), end.tracks(name))
+        surface = start.surfaces[name]
+        matches = Matches(Corners(name, start.instant, before), name, end.instant, np.arange(len(after)), after)
+        if fix := two_view_fix(estimate.lenses, matches, surface.at(before), np.eye(4)):
+            in_radians = np.repeat([surface.typical, 1], 3)
+            camera_steps.append(to_step(fix.pose) * in_radians)
+            rig_steps.append(to_step(invert(estimate.poses[start.instant]) @ estimate.poses[end.instant]) * in_radians)
+    rig, camera = np.reshape(rig_steps, (-1, 3)), np.reshape(camera_steps, (-1, 3))
+    if length(camera).sum() < MIN_PARALLAX:
+        return None
+    evidence = rig.T @ camera
+    rotation = nearest_rotation(evidence + 0.02 * np.linalg.norm(evidence) * guess[:3, :3])
+    return compose(rotation, next(iter(estimate.mounts.values()))[:3, 3])

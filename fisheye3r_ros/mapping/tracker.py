@@ -1,0 +1,144 @@
+"""The front end: follows corners from instant to instant, gives each a pose, and picks keyframes. No network."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from fisheye3r_ros.geometry.transforms import from_step, invert, length, to_step
+from fisheye3r_ros.mapping.cameras import Picture
+from fisheye3r_ros.mapping.estimate import MIN_INLIERS, Estimate, Fix
+from fisheye3r_ros.mapping.features import detect, predict_warp
+from fisheye3r_ros.mapping.odometry import add_keyframe, nearness_field
+from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot, follow_tracks, in_both, pixels_of
+
+KEYFRAME_SURVIVAL = 0.6  # share of the last keyframe's tracks
+KEYFRAME_SHIFT = 0.05  # typical movement of its corners, in image diagonals
+KEYFRAME_INTERVAL = 1_000_000_000  # ns; keeps the cloud of a robot that stands still fresh
+TRACK_LIFE = 12  # keyframes; a followed patch drifts off its corner
+HANDOVER = 2  # keyframes for which an old track and its successor both live
+
+
+@dataclass(frozen=True)
+class _Trail:
+    """A camera's latest picture, and what was tracked into it."""
+
+    picture: Picture
+    tracks: list[Matches]
+    pose: np.ndarray | None  # map_from_rig
+
+
+class Tracker:
+    def __init__(self) -> None:
+        self.estimate = Estimate()
+        self._trails: dict[str, _Trail] = {}
+        self._keyframes: deque[int] = deque(maxlen=TRACK_LIFE)
+        self._keyframe_tracks: dict[str, list[Matches]] = {}
+        self._unconfirmed: list[Shot] = []  # keyframes that the back end has yet to see
+        self._last: tuple[Shot, np.ndarray | None] | None = None
+        self._velocity = np.zeros(6)  # per nanosecond
+
+    def track(self, instant: int, stamps: dict[str, int], pictures: dict[str, Picture]) -> tuple[Shot, Fix | None]:
+        pose = self._last[1] if self._last else None
+        elapsed = instant - self._last[0].instant if self._last else 1
+        guess = None if pose is None else pose @ from_step(self._velocity * elapsed)
+        matches, fix = self._find(instant, pictures, guess)
+        shot = Shot(instant, stamps, matches)
+        if fix and self._keyframes[-1] in self.estimate.poses:
+            shot.motion = invert(self.estimate.poses[self._keyframes[-1]]) @ fix.pose
+        self._velocity = to_step(invert(pose) @ fix.pose) / elapsed if fix and pose is not None else np.zeros(6)
+        if self._keyframe_due(shot, pictures, lost=pose is not None and not fix):
+            self._make_keyframe(shot, pictures, fix)
+        self._last = shot, fix.pose if fix else None
+        for camera, picture in pictures.items():
+            self._trails[camera] = _Trail(picture, self._young(shot.tracks(camera), TRACK_LIFE), self._last[1])
+        return shot, fix
+
+    def adopt(self, estimate: Estimate, newest: int) -> None:
+        """Go on from the back end's estimate, which covers the instants up to `newest`."""
+        self.estimate = estimate
+        self._unconfirmed = [shot for shot in self._unconfirmed if shot.instant > newest]
+        for shot in self._unconfirmed:
+            if fix := self._relocate(shot):
+                add_keyframe(estimate, shot, fix)
+        if self._last:
+            shot = self._last[0]
+            fix = None if shot.keyframe else self._relocate(shot)
+            self._last = shot, fix.pose if fix else estimate.poses.get(shot.instant)
+            for camera, trail in self._trails.items():
+                pose = self._last[1] if camera in shot.stamps else None
+                self._trails[camera] = _Trail(trail.picture, trail.tracks, pose)
+
+    def _relocate(self, shot: Shot) -> Fix | None:
+        poses = self.estimate.poses
+        return self.estimate.locate(shot.matches, poses[max(poses)] @ shot.motion) if poses else None
+
+    def _find(
+        self, instant: int, pictures: dict[str, Picture], guess: np.ndarray | None
+    ) -> tuple[list[Matches], Fix | None]:
+        """Follow the tracks under the guessed pose; if many are lost, again under a better guess or under none."""
+        matches, fix = self._attempt(instant, pictures, guess)
+        alive = sum(len(m) for camera in pictures.keys() & self._trails.keys() for m in self._trails[camera].tracks)
+        support = fix.support if fix else 0
+        if support < 0.6 * alive and (fix or guess is not None):
+            again = self._attempt(instant, pictures, fix.pose if fix else None)
+            if not fix or (again[1] and again[1].support > support):
+                return again
+        return matches, fix
+
+    def _attempt(
+        self, instant: int, pictures: dict[str, Picture], guess: np.ndarray | None
+    ) -> tuple[list[Matches], Fix | None]:
+        estimate, matches = self.estimate, []
+        for camera, picture in pictures.items():
+            if trail := self._trails.get(camera):
+                warp = None
+                if guess is not None and trail.pose is not None and camera in estimate.mounts:
+                    lens, mount = estimate.lenses[camera], estimate.mounts[camera]
+                    field = nearness_field(estimate, camera, trail.tracks, trail.pose)
+                    warp = predict_warp(lens, lens, invert(guess @ mount) @ trail.pose @ mount, field)
+                matches += follow_tracks(trail.tracks, trail.picture, picture, camera, instant, warp)
+        if not estimate.poses:
+            return matches, None
+        fix = estimate.locate(matches, estimate.poses[max(estimate.poses)] if guess is None else guess)
+        if fix:
+            judged = estimate.usable(matches)
+            matches = fix.inliers + [m for m in matches if m not in judged]
+        return matches, fix
+
+    def _keyframe_due(self, shot: Shot, pictures: dict[str, Picture], lost: bool) -> bool:
+        if (
+            lost
+            or pictures.keys() - self._keyframe_tracks.keys()
+            or shot.instant - self._keyframes[-1] > KEYFRAME_INTERVAL
+        ):
+            return True
+        shifts, tracked = [], 0
+        for camera, picture in pictures.items():
+            before, after = in_both(self._keyframe_tracks[camera], shot.tracks(camera))
+            shifts.append(length(after - before) / np.hypot(*picture.size))
+            tracked += sum(map(len, self._keyframe_tracks[camera]))
+        shift = np.concatenate(shifts)
+        if len(shift) < max(MIN_INLIERS, KEYFRAME_SURVIVAL * tracked):
+            return True
+        return bool(np.median(shift) > KEYFRAME_SHIFT)
+
+    def _make_keyframe(self, shot: Shot, pictures: dict[str, Picture], fix: Fix | None) -> None:
+        for camera, picture in pictures.items():
+            pixels = detect(picture, pixels_of(self._young(shot.tracks(camera), TRACK_LIFE - HANDOVER)))
+            if len(pixels):
+                shot.corners.append(Corners(camera, shot.instant, pixels))
+        if not shot.corners and not shot.matches:  # blank pictures: nothing could ever place them
+            return
+        shot.keyframe, shot.pictures = True, pictures
+        self._keyframes.append(shot.instant)
+        self._keyframe_tracks.update({camera: shot.tracks(camera) for camera in pictures})
+        self._unconfirmed.append(shot)
+        if fix:
+            add_keyframe(self.estimate, shot, fix)
+
+    def _young(self, tracks: list[Matches], keyframes: int) -> list[Matches]:
+        oldest = self._keyframes[-keyframes] if len(self._keyframes) >= keyframes else 0
+        return [matches for matches in tracks if matches.host.instant >= oldest]

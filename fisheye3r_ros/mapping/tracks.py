@@ -1,0 +1,94 @@
+"""What the images show: corners, their matches, and the record of one instant. Instants go by their stamps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fisheye3r_ros.mapping.cameras import Picture
+from fisheye3r_ros.mapping.features import follow
+from fisheye3r_ros.mapping.surface import Surface
+
+
+@dataclass(frozen=True, eq=False)
+class Corners:
+    """Pixels of one keyframe picture, each the host of a landmark."""
+
+    camera: str
+    instant: int
+    pixels: np.ndarray
+
+    def as_matches(self) -> Matches:
+        return Matches(self, self.camera, self.instant, np.arange(len(self.pixels)), self.pixels)
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    """Where some of a host's corners are in one picture."""
+
+    host: Corners
+    camera: str
+    instant: int
+    index: np.ndarray  # into the host
+    pixels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, keep: np.ndarray) -> Matches:
+        return replace(self, index=self.index[keep], pixels=self.pixels[keep])
+
+
+@dataclass(eq=False)
+class Shot:
+    """One instant. The tracker fills it in; from its window on, only the back end changes it."""
+
+    instant: int
+    stamps: dict[str, int]  # of each camera's frame
+    matches: list[Matches]
+    motion: np.ndarray = field(default_factory=lambda: np.eye(4))  # from the keyframe before, as tracked
+    announced: set[str] = field(default_factory=set)  # cameras whose pose has been handed out
+    # Keyframes only:
+    keyframe: bool = False
+    corners: list[Corners] = field(default_factory=list)
+    pictures: dict[str, Picture] = field(default_factory=dict)  # let go once nothing new can match them
+    surfaces: dict[str, Surface] = field(default_factory=dict)  # where the network ran
+
+    def tracks(self, camera: str) -> list[Matches]:
+        """Every landmark that this camera's picture shows."""
+        hosted = [corners.as_matches() for corners in self.corners if corners.camera == camera]
+        return [matches for matches in self.matches if matches.camera == camera] + hosted
+
+
+def pixels_of(tracks: Sequence[Matches]) -> np.ndarray:
+    return np.concatenate([np.empty((0, 2)), *(matches.pixels for matches in tracks)])
+
+
+def in_both(earlier: Sequence[Matches], later: Sequence[Matches]) -> tuple[np.ndarray, np.ndarray]:
+    """The pixels, in each of two pictures, of the landmarks that both show."""
+    by_host, before, after = {matches.host: matches for matches in earlier}, [], []
+    for matches in later:
+        if other := by_host.get(matches.host):
+            _, theirs, ours = np.intersect1d(other.index, matches.index, return_indices=True)
+            before.append(other[theirs])
+            after.append(matches[ours])
+    return pixels_of(before), pixels_of(after)
+
+
+def kept(tracks: Sequence[Matches], keep: np.ndarray) -> list[Matches]:
+    """The tracks that pass one mask over them all."""
+    masks = np.split(keep, np.cumsum([len(matches) for matches in tracks], dtype=int))
+    return [matches[mask] for matches, mask in zip(tracks, masks, strict=False) if mask.any()]
+
+
+def follow_tracks(
+    tracks: Sequence[Matches], source: Picture, target: Picture, camera: str, instant: int, warp: np.ndarray | None
+) -> list[Matches]:
+    """The source's tracks that are found again in the target, which `camera` took at `instant`."""
+    if not sum(map(len, tracks)):
+        return []
+    pixels, found = follow(source, target, pixels_of(tracks), warp)
+    parts = np.split(pixels, np.cumsum([len(matches) for matches in tracks])[:-1])
+    return kept([Matches(m.host, camera, instant, m.index, part) for m, part in zip(tracks, parts, strict=True)], found)
