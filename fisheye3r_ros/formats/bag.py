@@ -9,8 +9,9 @@ from __future__ import annotations
 import heapq
 import shutil
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from rosbags.rosbag2.storage_mcap import McapReader
 from rosbags.rosbag2.storage_sqlite3 import Sqlite3Reader
 from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys.store import Typestore
 
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.formats.files import bag_files
@@ -33,6 +35,14 @@ else:
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # no CDR message begins so
 _REPAIRS = {".bag": "rosbag reindex", ".mcap": "mcap recover", ".db3": "sqlite3 FILE .recover"}
+_ROS2_TYPES = get_typestore(Stores.ROS2_JAZZY)  # the messages that we read are the same in every distribution
+
+
+@cache
+def _ros1_types() -> Typestore:
+    types = get_typestore(Stores.ROS1_NOETIC)
+    types.register({TF_MESSAGE: _ROS2_TYPES.fielddefs[TF_MESSAGE]})
+    return types
 
 
 class Topic(NamedTuple):
@@ -60,9 +70,6 @@ class Bag:
             self._stack.close()
             raise Fisheye3RError(self.warnings[0] if self.warnings else f"There is no bag at {self.path}.")
         self._ros1 = any(isinstance(reader, Ros1Reader) for reader in self._readers.values())
-        self._types = get_typestore(Stores.ROS1_NOETIC if self._ros1 else Stores.ROS2_JAZZY)
-        if TF_MESSAGE not in self._types.fielddefs:
-            self._types.register({TF_MESSAGE: get_typestore(Stores.ROS2_JAZZY).fielddefs[TF_MESSAGE]})
         for reader in self._readers.values():
             for connection in reader.connections:
                 earlier = self.topics.get(connection.topic)
@@ -75,17 +82,20 @@ class Bag:
 
     def messages(self, topics: Collection[str]) -> Iterator[tuple[str, int, Any]]:
         """Topic, time of recording in nanoseconds, and message, in the order of recording."""
-        deserialise = self._types.deserialize_ros1 if self._ros1 else self._types.deserialize_cdr
-        for topic, recorded, data in self._records(topics):
-            try:
-                yield topic, recorded, deserialise(data, self.topics[topic].type)
-            except SerdeError:
-                self._note(f"Some messages on {topic} are not a valid {self.topics[topic].type}, and were left out.")
+        return self._converted(topics, _ros1_types().deserialize_ros1 if self._ros1 else _ROS2_TYPES.deserialize_cdr)
 
     def serialised(self, topics: Collection[str]) -> Iterator[tuple[str, int, bytes]]:
         """Like `messages`, with each message as the CDR bytes that ROS 2 sends."""
+        if not self._ros1:
+            return self._records(topics)
+        return self._converted(topics, lambda data, kind: bytes(_ROS2_TYPES.ros1_to_cdr(data, kind)))
+
+    def _converted(self, topics: Collection[str], convert: Callable[[bytes, str], Any]) -> Iterator[Any]:
         for topic, recorded, data in self._records(topics):
-            yield topic, recorded, bytes(self._types.ros1_to_cdr(data, self.topics[topic].type)) if self._ros1 else data
+            try:
+                yield topic, recorded, convert(data, self.topics[topic].type)
+            except SerdeError:
+                self._note(f"Some messages on {topic} are not a valid {self.topics[topic].type}, and were left out.")
 
     def _open(self, file: Path) -> Any:
         if file.suffix.lower() == ".zstd":

@@ -1,0 +1,75 @@
+"""The model that a configuration asks for, and what `auto` means on this machine."""
+
+from __future__ import annotations
+
+import logging
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from fisheye3r_ros.config import ModelConfig
+from fisheye3r_ros.errors import Fisheye3RError
+from fisheye3r_ros.jobs.check import check_model
+from fisheye3r_ros.models.loading import as_predictor, load_backbone, names_a_file
+from fisheye3r_ros.models.model import Model
+from fisheye3r_ros.models.precision import choose_device, choose_precision
+from fisheye3r_ros.models.prediction import Predictor
+from fisheye3r_ros.models.tokens import fingerprint
+
+logger = logging.getLogger(__name__)
+
+# What MapAnything needs for its weights and a default window of virtual views, for each byte of its precision.
+GIGABYTES_PER_BYTE = 4
+
+
+def load_predictor(config: ModelConfig) -> Predictor:
+    """What the mapper runs: sound on fisheye frames with or without tokens."""
+    return as_predictor(choose_model(config))
+
+
+def choose_model(config: ModelConfig) -> Model:
+    if config.backbone != "auto" or config.weights or names_a_file(config.tokens):
+        return load_backbone(config)
+
+    device = choose_device(config.device)
+    if obstacle := _obstacle(device, choose_precision(config.precision, device)):
+        logger.info("auto chooses compact: %s", obstacle)
+        return load_backbone(config)
+    logger.info("auto chooses mapanything: %s can hold it", device)
+    try:
+        return _checked_once(load_backbone(replace(config, backbone="mapanything")))
+    except Fisheye3RError as error:
+        warning = f"auto falls back to compact: {error}"
+    logger.warning(warning)
+    torch.cuda.empty_cache()
+    model = load_backbone(config)
+    model.warnings.append(warning)
+    return model
+
+
+def _obstacle(device: torch.device, dtype: torch.dtype) -> str | None:
+    """Why MapAnything is no choice for this device."""
+    if device.type != "cuda":
+        return f"torch {torch.__version__} runs on the CPU"
+    if torch.cuda.get_device_properties(device).is_integrated:
+        return "the GPU is an integrated one"
+    free, needed = torch.cuda.mem_get_info(device)[0] / 1e9, GIGABYTES_PER_BYTE * dtype.itemsize
+    return f"the GPU has {free:.1f} GB free, and mapanything wants {needed}" if free < needed else None
+
+
+def _checked_once(model: Model) -> Model:
+    """Check these weights unless they have passed before with this torch, device and precision."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "fisheye3r"
+    passed = cache / "-".join(["passed", fingerprint(model.network), torch.__version__, model.device, model.precision])
+    if not passed.exists():
+        logger.info("Checking %s on the bundled sample, once", model.name)
+        result = check_model(model)
+        if not result.passed:
+            raise Fisheye3RError(f"{model.name} failed its check, with {result.errors}")
+        with suppress(OSError):  # with a read-only home it is checked at every start
+            cache.mkdir(parents=True, exist_ok=True)
+            passed.touch()
+    return model
