@@ -13,11 +13,10 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from fisheye3r_ros.errors import Fisheye3RError
-from fisheye3r_ros.models.block import BlockSpec
 from fisheye3r_ros.models.hub import Source
 from fisheye3r_ros.models.precision import storage_dtype
 
-Renames = Sequence[tuple[str, str]]
+Renames = Sequence[tuple[str, str | Callable[[re.Match[str]], str]]]
 Network = TypeVar("Network", bound=nn.Module)
 
 # Pages of a mapped file count as our memory until it is closed, so it is opened afresh for each of this many parts.
@@ -46,25 +45,15 @@ class Checkpoint:
     def __contains__(self, name: str) -> bool:
         return name in self._shapes
 
-    def shape(self, name: str) -> tuple[int, ...]:
-        if name not in self:
+    def width(self, name: str) -> int:
+        """The last dimension of a tensor."""
+        if not self._shapes.get(name):
             raise self._mismatch(missing=[name])
-        return self._shapes[name]
+        return self._shapes[name][-1]
 
-    def count(self, prefix: str) -> int:
-        """The length of the list of layers named `prefix`."""
-        matches = (re.match(rf"{re.escape(prefix)}\.(\d+)\.", name) for name in self._shapes)
-        return 1 + max((int(match[1]) for match in matches if match), default=-1)
-
-    def block_spec(self, prefix: str) -> BlockSpec:
-        width, hidden = self.shape(f"{prefix}.mlp.fc2.weight")
-        return BlockSpec(
-            width,
-            hidden=hidden,
-            swiglu=self.shape(f"{prefix}.mlp.fc1.weight")[0] == 2 * hidden,
-            layer_scale=f"{prefix}.ls1.gamma" in self,
-            qk_norm=f"{prefix}.attn.q_norm.weight" in self,
-        )
+    def narrowing(self, name: str, published_width: int) -> int:
+        """By what factor the network is narrower than the published one. Narrow ones make quick tests possible."""
+        return min(max(1, published_width // self.width(name)), 16)
 
     def build(self, make: Callable[[], Network], device: torch.device | str, dtype: torch.dtype) -> Network:
         """Construct a network without memory, then give it these weights, frozen, a part of the file at a time."""

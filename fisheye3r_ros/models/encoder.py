@@ -37,6 +37,14 @@ _HUB_NAMES = (
     (r"^layernorm", "norm"),
 )
 
+# The same for the tensors of DINOv2's own code, which the large backbones' files hold.
+DINOV2_NAMES = (
+    (r".*\.mask_token$", ""),
+    (r"patch_embed\.proj\.", "patch_embed."),
+    (r"mlp\.w12\.", "mlp.fc1."),
+    (r"mlp\.w3\.", "mlp.fc2."),
+)
+
 
 @dataclass(frozen=True)
 class EncoderSpec:
@@ -53,6 +61,10 @@ class Stem:
 
     tokens: Tensor  # (scenes, views, class token + registers + patches, width)
     grid: tuple[int, int]  # patches down and across
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return PATCH * self.grid[0], PATCH * self.grid[1]
 
     @property
     def class_token(self) -> Tensor:
@@ -118,17 +130,9 @@ class Encoder(nn.Module):
         return self._positions[key]
 
 
-def describe_encoder(checkpoint: Checkpoint, prefix: str = "") -> EncoderSpec:
-    """Read an encoder's size from its tensors. L0 is half of its depth."""
-    depth = checkpoint.count(f"{prefix}blocks")
-    registers = f"{prefix}register_tokens"
-    return EncoderSpec(
-        checkpoint.block_spec(f"{prefix}blocks.0"),
-        depth,
-        stem_depth=depth // 2,
-        registers=checkpoint.shape(registers)[1] if registers in checkpoint else 0,
-        final_norm=f"{prefix}norm.weight" in checkpoint,
-    )
+def large_encoder(narrow: int, registers: int) -> Encoder:
+    """DINOv2-large, every width divided by `narrow`."""
+    return Encoder(EncoderSpec(BlockSpec(1024 // narrow, 64 // narrow), 24, stem_depth=12, registers=registers))
 
 
 def load_dinov2(

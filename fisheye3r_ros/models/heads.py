@@ -8,6 +8,14 @@ from torch.nn import functional as F
 
 from fisheye3r_ros.models.precision import OutputLinear
 
+# From the published names of the pose head's layers to ours.
+POSE_HEAD_NAMES = (
+    *((rf"res_conv\.(\d)\.res_conv{layer + 1}", rf"residuals.\1.{2 * layer}") for layer in range(3)),
+    ("more_mlps", "mlp"),
+    ("fc_t", "translation"),
+    ("fc_rot", "rotation"),
+)
+
 
 def poses_from(rotation: Tensor, translation: Tensor) -> Tensor:
     poses = F.pad(torch.cat([rotation, translation[..., None]], dim=-1), (0, 0, 0, 1))
@@ -32,7 +40,7 @@ def rotation_from_quaternion(xyzw: Tensor) -> Tensor:
 
 def nearest_rotation(matrix: Tensor) -> Tensor:
     with torch.autocast(matrix.device.type, enabled=False):
-        u, _, vt = torch.linalg.svd(matrix)
+        u, _, vt = torch.linalg.svd(matrix.nan_to_num())
         handedness = torch.linalg.det(u @ vt)[..., None, None]
         return torch.cat([u[..., :2], u[..., 2:] * handedness], dim=-1) @ vt
 

@@ -11,6 +11,7 @@ import huggingface_hub
 from huggingface_hub import errors
 
 from fisheye3r_ros.errors import Fisheye3RError
+from fisheye3r_ros.models.registry import LICENCES
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +24,11 @@ class Source:
     path: Path
     hub_id: str = ""  # both are empty for the user's own files
     revision: str = ""
+
+    def __str__(self) -> str:
+        origin = self.hub_id or str(self.path)
+        notes = filter(None, [self.revision[:7], LICENCES.get(origin)])
+        return ", ".join([origin, *notes])
 
 
 def find_checkpoint(weights: str | Path, revision: str = "") -> Source:

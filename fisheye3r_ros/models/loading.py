@@ -1,72 +1,81 @@
-"""`fisheye3r_ros.load`. Torch is imported by the call, not by this module."""
+"""From a backbone's name, weights and tokens to a model."""
 
 from __future__ import annotations
 
 import logging
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
 
+import torch
+
+from fisheye3r_ros.config import ModelConfig
 from fisheye3r_ros.errors import Fisheye3RError
-from fisheye3r_ros.models.registry import BACKBONE_HELP, BACKBONES, LICENCES
-
-if TYPE_CHECKING:
-    from fisheye3r_ros.models.model import Model
+from fisheye3r_ros.models.checkpoint import Checkpoint
+from fisheye3r_ros.models.hub import find_checkpoint
+from fisheye3r_ros.models.model import Model
+from fisheye3r_ros.models.precision import choose_device, choose_precision
+from fisheye3r_ros.models.prediction import Predictor
+from fisheye3r_ros.models.registry import BACKBONE_HELP, BACKBONES
+from fisheye3r_ros.models.tokens import Tokens, fingerprint
+from fisheye3r_ros.models.virtual_views import VirtualViews
 
 logger = logging.getLogger(__name__)
 
 
-def load(
-    backbone: str = "auto",
-    weights: str | Path | None = None,
-    tokens: str | Path | None = None,
-    device: str = "auto",
-    precision: str = "auto",
-) -> Model:
-    """Load a backbone with its calibration tokens.
+def load_backbone(config: ModelConfig) -> Model:
+    """The bare adapted network. Here `auto` is whatever the given tokens or weights belong to, and else `compact`."""
+    name = config.backbone
+    if name != "auto" and name not in BACKBONES:
+        raise Fisheye3RError(f"unknown backbone '{name}'; use {BACKBONE_HELP}")
+    device = choose_device(config.device)
+    dtype = choose_precision(config.precision, device)
+    tokens = Tokens.read(Path(config.tokens).expanduser(), device) if names_a_file(config.tokens) else None
+    if name == "auto":
+        name = tokens.backbone if tokens else _backbone_of(config.weights)
+    if name not in BACKBONES or (tokens and tokens.backbone != name):
+        raise Fisheye3RError(f"{config.tokens} holds tokens for {tokens and tokens.backbone}, not {config.backbone}")
 
-    Args:
-        backbone: `auto`, `compact`, `mapanything` (Apache 2.0), `vggt` or `pi3` (both non-commercial).
-        weights: A checkpoint file, a folder laid out like the hub's, or a hub id. By default, those that the tokens
-            were made for, or else the backbone's own.
-        tokens: A token file, or `none`. By default, those shipped for the backbone, if there are any.
-        device: `auto`, `cpu`, `cuda` or `cuda:N`.
-        precision: `auto`, `float32`, `bfloat16` or `float16`.
-    """
-    from fisheye3r_ros.models.hub import find_checkpoint
-    from fisheye3r_ros.models.model import Model
-    from fisheye3r_ros.models.precision import choose_device, choose_precision
-    from fisheye3r_ros.models.tokens import Tokens
-
-    if backbone != "auto" and backbone not in BACKBONES:
-        raise Fisheye3RError(f"unknown backbone '{backbone}'; use {BACKBONE_HELP}")
-    target = choose_device(str(device))
-    dtype = choose_precision(precision, target)
-    given = Tokens.read(Path(tokens).expanduser(), target) if tokens and tokens != "none" else None
-    if backbone == "auto":
-        backbone = "compact"
-    if given and given.backbone != backbone:
-        raise Fisheye3RError(f"{tokens} holds tokens for {given.backbone}, not {backbone}: choose that backbone")
-
-    entry = BACKBONES[backbone]
-    chosen = str(weights or (given and given.hub_id) or entry.weights)
-    source = find_checkpoint(chosen, given.revision if given and given.hub_id == chosen else "")
-    network = resolve_name(entry.network).load(source, target, dtype)
+    # Tokens bring the very revision that they were made for, since a hub id may later hold other weights.
+    weights = config.weights or (tokens and tokens.hub_id) or BACKBONES[name].weights
+    source = find_checkpoint(weights, tokens.revision if tokens and tokens.hub_id == weights else "")
+    try:
+        network = resolve_name(BACKBONES[name].network).load(source, device, dtype)
+    except torch.OutOfMemoryError as error:
+        raise Fisheye3RError(f"{name} does not fit in the memory of {device}: use the backbone 'compact'") from error
     network.source = source
+
     model = Model(network)
-    if given:
-        model.use_tokens(given, str(tokens))
-    elif not tokens and network.shipped_tokens:
-        model.use_tokens(Tokens.read(network.shipped_tokens, target), "shipped")
+    if tokens:
+        model.use_tokens(tokens, config.tokens)
+    elif network.shipped_tokens and not config.tokens:
+        shipped = Tokens.read(network.shipped_tokens, device)
+        if not config.weights or shipped.fingerprint == fingerprint(network):
+            model.use_tokens(shipped, "shipped")
     logger.info(
-        "Loaded %s from %s (licence: %s) on %s in %s; tokens: %s",
-        *(
-            backbone,
-            chosen,
-            LICENCES.get(chosen, "see its source"),
-            model.device,
-            model.precision,
-            model.tokens or "none",
-        ),
+        "Backbone %s on %s in %s; weights: %s; tokens: %s",
+        *(name, model.device, model.precision, source, model.tokens or "none"),
     )
     return model
+
+
+def as_predictor(model: Model) -> Predictor:
+    """The model itself if it has tokens. Otherwise it gets virtual pinhole views, guided by `compact`."""
+    if model.tokens:
+        return model
+
+    def load_guide() -> Model:
+        logger.info("Loading compact, to tell the types and lenses of cameras without calibration")
+        return load_backbone(ModelConfig("compact", device=model.device))
+
+    return VirtualViews(model, load_guide)
+
+
+def names_a_file(tokens: str) -> bool:
+    return tokens.lower() not in ("", "none")
+
+
+def _backbone_of(weights: str) -> str:
+    if not weights:
+        return "compact"
+    checkpoint = Checkpoint(find_checkpoint(weights))
+    return next((name for name, entry in BACKBONES.items() if entry.marker in checkpoint), "compact")

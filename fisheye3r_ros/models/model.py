@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from fisheye3r_ros.errors import Fisheye3RError
-from fisheye3r_ros.geometry.lens import Lens
+from fisheye3r_ros.geometry.lens import Lens, fit_lens
 from fisheye3r_ros.models.backbone import Backbone, Hints
 from fisheye3r_ros.models.encoder import PATCH, Stem
 from fisheye3r_ros.models.prediction import Prediction
-from fisheye3r_ros.models.preprocess import Placement, as_rgb, per_image
+from fisheye3r_ros.models.preprocess import Placement, as_rgb, mean_aspect, per_image
 from fisheye3r_ros.models.tokens import Tokens
 
 
@@ -44,7 +44,7 @@ class Model:
         poses: Sequence[np.ndarray | None] | None = None,
         depths: Sequence[np.ndarray | None] | None = None,
     ) -> Prediction:
-        """See `Predictor`. `depths` is one more hint: metres along the ray over the whole image, 0 or NaN if unknown."""
+        """See `Predictor`. `depths` is one more hint: range in metres over the whole image, 0 or NaN if unknown."""
         images = as_rgb(images)
         count = len(images)
         lenses, poses = per_image(lenses, count, "lenses"), per_image(poses, count, "poses")
@@ -62,10 +62,13 @@ class Model:
             valid = (output.valid_logit > 0) & (output.depth > 0) & finite
             grids = [grid[0].cpu().numpy() for grid in (output.rays, output.depth, output.confidence, valid)]
         rays, depth, confidence, valids = (list(map(Placement.crop, placements, grid)) for grid in grids)
-        for index, lens in enumerate(lenses):
-            if lens is not None and self.network.widest_ray < np.pi:
-                valids[index] &= lens.rays(*depth[index].shape)[..., 2] > np.cos(self.network.widest_ray)
-        return Prediction(output.poses[0].cpu().double().numpy(), rays, depth, confidence, valids, is_fisheye)
+        if self.network.widest_ray < np.pi:
+            for index in np.flatnonzero(is_fisheye):
+                valids[index] &= _within(self.network.widest_ray, lenses[index], rays[index], valids[index])
+        world_from_camera = output.poses[0].cpu().double().numpy()
+        if not np.isfinite(world_from_camera).all():
+            raise Fisheye3RError(f"{self.name} overflowed in {self.precision}: check the weights, or use float32")
+        return Prediction(world_from_camera, rays, depth, confidence, valids, is_fisheye)
 
     def fisheye_probability(self, images: Sequence[np.ndarray]) -> np.ndarray:
         """Images are judged at their own shapes, so that an answer does not depend on the other images."""
@@ -82,7 +85,7 @@ class Model:
     def _placements(self, images: list[np.ndarray], resize: bool) -> list[Placement]:
         shapes = [image.shape[:2] for image in images]
         if resize:
-            canvas = self.network.input_size(float(np.exp(np.mean([np.log(w / h) for h, w in shapes]))))
+            canvas = self.network.input_size(mean_aspect(images))
         else:
             canvas = shapes[0]
             if len(set(shapes)) > 1 or canvas[0] % PATCH or canvas[1] % PATCH:
@@ -114,6 +117,17 @@ class Model:
                 f"{self.name} ran out of memory on {self.device} with {views} views: lower the window size, "
                 "or use the backbone 'compact'"
             ) from error
+
+
+def _within(angle: float, lens: Lens | None, rays: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """The pixels that look less than `angle` off the axis.
+
+    A network that cannot look further still answers for the others, so an unknown lens is continued from its middle.
+    """
+    rows, columns = valid.shape
+    lens = lens or fit_lens(rays, columns, rows, valid & (rays[..., 2] > np.cos(0.7 * angle)), terms=0)
+    with np.errstate(all="ignore"):
+        return lens.rays(rows, columns)[..., 2] > np.cos(angle)
 
 
 def _hints(

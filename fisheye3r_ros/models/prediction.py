@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
@@ -31,6 +31,17 @@ class Prediction:
             (rays * depth[..., None]) @ pose[:3, :3].T + pose[:3, 3]
             for pose, rays, depth in zip(self.poses.astype(np.float32), self.rays, self.depth, strict=True)
         ]
+
+    def __getitem__(self, images: slice) -> Prediction:
+        return Prediction(*(getattr(self, field.name)[images] for field in fields(self)))
+
+    @staticmethod
+    def joined(parts: Sequence[Prediction]) -> Prediction:
+        """The images of several parts of one scene, in order."""
+        poses, rays, depth, confidence, valid, is_fisheye = (
+            [entry for part in parts for entry in getattr(part, field.name)] for field in fields(Prediction)
+        )
+        return Prediction(np.array(poses), rays, depth, confidence, valid, np.array(is_fisheye))
 
 
 class Predictor(Protocol):

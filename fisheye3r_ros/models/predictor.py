@@ -1,11 +1,9 @@
-"""The model as the mapper uses it."""
-
-from __future__ import annotations
+"""Moved to jobs/choose_model.py."""
 
 from fisheye3r_ros.config import ModelConfig
-from fisheye3r_ros.models.loading import load
+from fisheye3r_ros.models.loading import as_predictor, load_backbone
 from fisheye3r_ros.models.prediction import Predictor
 
 
 def load_predictor(config: ModelConfig) -> Predictor:
-    return load(config.backbone, config.weights, config.tokens, config.device, config.precision)
+    return as_predictor(load_backbone(config))

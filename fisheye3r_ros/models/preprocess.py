@@ -57,6 +57,10 @@ class Placement:
         return grid[top : grid.shape[0] - top, left : grid.shape[1] - left]
 
 
+def mean_aspect(images: Sequence[np.ndarray]) -> float:
+    return float(np.exp(np.mean([np.log(image.shape[1] / image.shape[0]) for image in images])))
+
+
 def resample(image: np.ndarray, height: int, width: int) -> np.ndarray:
     shrinks = height * width < image.shape[0] * image.shape[1]
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC)
@@ -70,7 +74,7 @@ def as_rgb(images: Sequence[np.ndarray]) -> list[np.ndarray]:
     for index, image in enumerate(map(np.asarray, images)):
         if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,)) or not image.size:
             raise Fisheye3RError(
-                f"image {index} is {image.dtype} {image.shape}; give a list of uint8 arrays, (H, W, 3) RGB or (H, W) grey"
+                f"image {index} is {image.dtype} {image.shape}; give a list of uint8 arrays, RGB (H, W, 3) or grey"
             )
         checked.append(image if image.shape[2:] == (3,) else cv2.cvtColor(image, cv2.COLOR_GRAY2RGB))
     return checked

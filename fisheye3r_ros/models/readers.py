@@ -56,7 +56,8 @@ class Masked:
 Readers = Split | Masked
 
 
-def _partition(reads: np.ndarray, device: torch.device) -> list[tuple[Selection, bool]]:
+def partition(reads: np.ndarray, device: torch.device) -> list[tuple[Selection, bool]]:
+    """Where a row of flags is false and where it is true, leaving out what is empty."""
     if reads.all() or not reads.any():
         return [(ALL, bool(reads[0]))]
     indices = {value: torch.from_numpy(np.flatnonzero(reads == value)) for value in (False, True)}
@@ -69,7 +70,7 @@ def frame_readers(fisheye: Fisheye | None, device: torch.device) -> Readers | No
         return Masked(fisheye.reshape(-1, 1))
     if fisheye is None or not fisheye.any():
         return None
-    return Split(tuple((rows, ALL, reads) for rows, reads in _partition(fisheye.ravel(), device)))
+    return Split(tuple((rows, ALL, reads) for rows, reads in partition(fisheye.ravel(), device)))
 
 
 def global_readers(fisheye: Fisheye | None, device: torch.device, per_view: int, shared: int = 0) -> Readers | None:
@@ -83,6 +84,6 @@ def global_readers(fisheye: Fisheye | None, device: torch.device, per_view: int,
         tuple(
             (slice(row, row + 1), queries, reads)
             for row, scene in enumerate(scenes)
-            for queries, reads in _partition(scene, device)
+            for queries, reads in partition(scene, device)
         )
     )

@@ -13,6 +13,7 @@ class Entry:
     network: str  # module and class, imported when first needed
     weights: str  # the default: a hub id or a file
     licence: str  # of those weights
+    marker: str = ""  # a tensor that only this backbone's checkpoints have
 
 
 BACKBONES = {
@@ -21,9 +22,11 @@ BACKBONES = {
         str(Path(__file__).parent / "weights" / "compact-1.safetensors"),
         "Apache 2.0",
     ),
-    "mapanything": Entry("fisheye3r_ros.models.mapanything:MapAnything", "facebook/map-anything-apache", "Apache 2.0"),
-    "vggt": Entry("fisheye3r_ros.models.vggt:Vggt", "facebook/VGGT-1B", NON_COMMERCIAL),
-    "pi3": Entry("fisheye3r_ros.models.pi3:Pi3", "yyfz233/Pi3", NON_COMMERCIAL),
+    "mapanything": Entry(
+        "fisheye3r_ros.models.mapanything:MapAnything", "facebook/map-anything-apache", "Apache 2.0", "scale_token"
+    ),
+    "vggt": Entry("fisheye3r_ros.models.vggt:Vggt", "facebook/VGGT-1B", NON_COMMERCIAL, "aggregator.camera_token"),
+    "pi3": Entry("fisheye3r_ros.models.pi3:Pi3", "yyfz233/Pi3", NON_COMMERCIAL, "conf_head.proj.weight"),
 }
 
 LICENCES = {entry.weights: entry.licence for entry in BACKBONES.values()} | {

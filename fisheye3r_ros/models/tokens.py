@@ -85,8 +85,8 @@ class Tokens:
         actual = fingerprint(network)
         if (self.backbone, self.fingerprint) != (network.name, actual):
             raise Fisheye3RError(
-                f"these tokens were made for other weights ({self.backbone} {self.hub_id or 'from a file'}, fingerprint "
-                f"{self.fingerprint}; loaded are {network.name}, {actual}): use those weights, or tokens 'none'"
+                f"these tokens were made for other weights ({self.backbone} {self.hub_id or 'from a file'}, "
+                f"fingerprint {self.fingerprint}, not {network.name} {actual}): use those weights, or tokens 'none'"
             )
         blocks = network.adapted_blocks()
         if unmatched := self.tensors.keys() ^ {*blocks, "classifier.weight", "classifier.bias"}:
