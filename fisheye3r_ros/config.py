@@ -124,7 +124,7 @@ def load_config(path: Path | None = None, **overrides: Any) -> Config:
     if path is not None:
         document = read_yaml(path)
         try:
-            config = config.updated(_our_parameters(document))
+            config = config.updated({k: v for k, v in _our_parameters(document).items() if v not in ("~", "null")})
         except Fisheye3RError as error:
             raise Fisheye3RError(f"{path}: {error}") from None
     return config.updated({name: value for name, value in overrides.items() if value is not None})

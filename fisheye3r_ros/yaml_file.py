@@ -34,7 +34,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise Fisheye3RError(f"Cannot read {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise Fisheye3RError(f"{path}{line}: not valid YAML: {error.problem}.") from None
+        hint = " It holds no-break spaces: retype them." * ("\xa0" in path.read_text("utf-8", "replace"))
+        raise Fisheye3RError(f"{path}{line}: not valid YAML: {error.problem}.{hint}") from None
     except yaml.YAMLError:
         raise Fisheye3RError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     if not isinstance(document, dict):

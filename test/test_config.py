@@ -46,6 +46,10 @@ def test_every_form_of_a_file_gives_the_same_settings(load, text, encoding):
     assert mapping.fisheye_cameras == ("no", "007")
 
 
+def test_null_is_the_default(load):
+    assert load("weights: null\nwindow: ~") == Config()
+
+
 def test_flags_win(load):
     config = load(PLAIN, refine=True, window=None, image_topics="left, right")
     assert (config.mapping.refine, config.mapping.window, config.input.image_topics) == (True, 6, ("left", "right"))
@@ -62,6 +66,7 @@ def test_flags_win(load):
         ("refine: maybe", "true or false"),
         ("window: 3\nwindow: 4", "line 2.*'window' is given twice"),
         ("window: 3\n\trefine: no", "line 2"),
+        ("window: 3\nrefine:\xa0no\n", "no-break spaces"),
         ("- window", "name: value"),
         (nested(PLAIN, "fisheye", "ros__parameters"), "No parameters for 'fisheye3r'.*fisheye"),
         ("fisheye3r:\n  ros__parameters:\n  window: 3", "'window' stands beside ros__parameters"),

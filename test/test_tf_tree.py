@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from recordings import link, tf
 
-from fisheye3r_ros.formats.tf_tree import TransformTree
+from fisheye3r_ros.formats.tf_tree import TransformTree, upright
+from fisheye3r_ros.geometry.transforms import BODY_FROM_OPTICAL, compose
 
 
 @pytest.fixture
@@ -32,6 +33,14 @@ def test_only_rigidly_joined_cameras_have_mounts(tree):
     assert (base, list(mounts)) == ("base_link", ["l", "f"])
     np.testing.assert_allclose(mounts["l"][:3, 3], (0, 1, 1), atol=1e-12)
     assert tree.mounts({"u": "unknown"}) == (None, {})
+
+
+def test_a_rig_that_hangs_from_an_optical_frame_is_stood_upright():
+    stereo = {"left": np.eye(4), "right": compose(np.eye(3), np.array([0.1, 0, 0]))}
+    stood = upright("left_optical", stereo)
+    np.testing.assert_allclose(stood["right"], compose(BODY_FROM_OPTICAL[:3, :3], np.array([0, -0.1, 0])))
+    assert upright("base_link", stereo) is stereo
+    assert upright("camera_link", stood) is stood
 
 
 def test_loops_and_broken_links_are_left_out(tree):

@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from fisheye3r_ros.cli.check import check
 from fisheye3r_ros.cli.demo import demo
 from fisheye3r_ros.cli.map import map_command
 from fisheye3r_ros.errors import Fisheye3RError
@@ -19,6 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("map")(map_command)
+app.command()(check)
 app.command()(demo)
 
 

@@ -13,7 +13,6 @@ from fisheye3r_ros.config import Config, ModelConfig
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.formats.shots import Recording
 from fisheye3r_ros.models.prediction import Predictor
-from fisheye3r_ros.models.predictor import load_predictor
 
 _console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 
@@ -34,11 +33,17 @@ def show_cameras(recording: Recording) -> None:
         say(f"Camera {camera}: {source} ({known}{', on the rig' * (camera in recording.mounts)})")
 
 
-def load_model(config: ModelConfig) -> Predictor:
-    """The model, which tells what it downloads and chooses."""
+def show_log() -> None:
+    """Print what the library says of its downloads and choices."""
     logger = logging.getLogger("fisheye3r_ros")
     logger.setLevel(logging.INFO)
     logger.handlers = [_Log()]
+
+
+def load_model(config: ModelConfig) -> Predictor:
+    from fisheye3r_ros.jobs.choose_model import load_predictor
+
+    show_log()
     return load_predictor(config)
 
 

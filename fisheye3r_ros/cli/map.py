@@ -9,7 +9,7 @@ from fisheye3r_ros.config import load_config, settings
 from fisheye3r_ros.models.registry import BACKBONE_HELP
 
 
-def _flag(setting: str, metavar: str) -> Any:
+def flag(setting: str, metavar: str) -> Any:
     return typer.Option(metavar=metavar, help=settings()[setting].metadata["description"])
 
 
@@ -19,16 +19,16 @@ def map_command(
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the map.")],
     backbone: Annotated[str | None, typer.Option(metavar="NAME", help=f"{BACKBONE_HELP}.")] = None,
-    weights: Annotated[str | None, _flag("weights", "PATH")] = None,
-    tokens: Annotated[str | None, _flag("tokens", "FILE|none")] = None,
+    weights: Annotated[str | None, flag("weights", "PATH")] = None,
+    tokens: Annotated[str | None, flag("tokens", "FILE|none")] = None,
     cameras: Annotated[
         str | None, typer.Option(metavar="A,B", help="Camera names or topics. By default, each physical camera once.")
     ] = None,
-    calibration: Annotated[str | None, _flag("calibration", "FILE")] = None,
+    calibration: Annotated[str | None, flag("calibration", "FILE")] = None,
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Settings in YAML, as the node takes them. Flags overrule it.")
     ] = None,
-    device: Annotated[str | None, _flag("device", "DEVICE")] = None,
+    device: Annotated[str | None, flag("device", "DEVICE")] = None,
     refine: Annotated[bool | None, typer.Option(help=settings()["refine"].metadata["description"])] = None,
     use_arrival_time: Annotated[
         bool | None, typer.Option("--use-arrival-time", help=settings()["use_arrival_time"].metadata["description"])
@@ -56,5 +56,8 @@ def map_command(
     with open_recording(source.expanduser(), chosen.input) as recording:
         check_output(out.expanduser(), overwrite)
         show_cameras(recording)
+        if cameras:  # the config may speak of cameras that the flag leaves out
+            declared = {name: getattr(chosen.mapping, name) for name in ("fisheye_cameras", "perspective_cameras")}
+            chosen = chosen.updated({k: [c for c in names if c in recording.cameras] for k, names in declared.items()})
         model = load_model(chosen.model)
         map_with_progress(recording, model, chosen, out.expanduser(), save_depth=save_depth, overwrite=overwrite)

@@ -16,7 +16,7 @@ from fisheye3r_ros.formats.calibration import lens_from_camera_info
 from fisheye3r_ros.formats.images import decode_image, is_depth
 from fisheye3r_ros.formats.messages import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, TF_MESSAGE, frame_stamp, stamp_of
 from fisheye3r_ros.formats.shots import Recording, Shot
-from fisheye3r_ros.formats.tf_tree import TransformTree
+from fisheye3r_ros.formats.tf_tree import TransformTree, upright
 from fisheye3r_ros.formats.topics import choose_cameras, info_topic, is_rectified, optical_frames
 from fisheye3r_ros.geometry.lens import Lens
 
@@ -99,7 +99,7 @@ def _mounts(bag: Bag, frame_ids: dict[str, str]) -> dict[str, np.ndarray]:
         if topic.split("/")[-1] == "tf_static":
             for _, message in _opening(bag, topic, bag.topics[topic].count):
                 tree.add(message, static=True)
-    return tree.mounts(optical_frames(frame_ids))[1]
+    return upright(*tree.mounts(optical_frames(frame_ids)))
 
 
 def _shots(bag: Bag, cameras: dict[str, str], config: InputConfig) -> Iterator[Shot]:

@@ -20,7 +20,10 @@ def check_output(folder: Path, overwrite: bool) -> None:
     """Refuse now what `replacing` would refuse after the work is done."""
     ours = _earlier_files(folder)
     if ours and not overwrite:
-        raise Fisheye3RError(f"{folder} holds an earlier map. Choose another folder, or replace it with --overwrite.")
+        raise Fisheye3RError(
+            f"{folder} holds an earlier map. Choose another folder, "
+            "or replace it with --overwrite (overwrite:=true for the node)."
+        )
     for name in _ENTRIES:
         if not any(file.parts[0] == name for file in ours):
             _refuse_foreign(folder / name)

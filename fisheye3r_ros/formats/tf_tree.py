@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fisheye3r_ros.geometry.transforms import from_quaternion, invert
+from fisheye3r_ros.geometry.transforms import BODY_FROM_OPTICAL, from_quaternion, invert
 
 
 def pose_of(link: Any) -> np.ndarray | None:
@@ -17,6 +17,15 @@ def pose_of(link: Any) -> np.ndarray | None:
     translation, rotation = np.array([t.x, t.y, t.z]), np.array([q.x, q.y, q.z, q.w])
     rigid = np.isfinite(translation).all() and abs(np.linalg.norm(rotation) - 1) < 0.01
     return from_quaternion(translation, rotation) if rigid else None
+
+
+def upright(base: str | None, mounts: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The mounts on a base whose z axis is up: a tree may as well hang from an optical frame or an IMU."""
+    # REP 105 vouches for base_link and base_footprint, however the cameras are turned.
+    if not mounts or "base_" in (base or "") or np.mean([-mount[2, 1] for mount in mounts.values()]) > 0.3:
+        return mounts
+    body_from_base = BODY_FROM_OPTICAL @ invert(next(iter(mounts.values())))
+    return {camera: body_from_base @ mount for camera, mount in mounts.items()}
 
 
 class _Link(NamedTuple):

@@ -1,0 +1,132 @@
+"""The installed command, on real bags and folders."""
+
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+from plyfile import PlyData
+from recordings import compressed_image, flat, write_bag
+
+from fisheye3r_ros.formats import scene_bag
+from fisheye3r_ros.geometry.transforms import fit_similarity, from_quaternion, invert, length, to_step, transform
+from fisheye3r_ros.samples import load_sample
+
+
+def fisheye3r(*arguments, cwd=None, before=""):
+    program = f"{before}\nfrom fisheye3r_ros.cli import main; main()"
+    return subprocess.run(
+        [sys.executable, "-c", program, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, check=False
+    )
+
+
+def succeed(*arguments, **options):
+    result = fisheye3r(*arguments, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def read_trajectory(out, camera):
+    rows = np.loadtxt(out / "trajectory" / f"{camera}.tum")
+    return rows[:, 0], from_quaternion(rows[:, 1:4], rows[:, 4:])
+
+
+def path_error(out, views):
+    """The position error after a similarity, as a share of the path's length, and the scale of that similarity."""
+    true = np.array([view.world_from_camera[:3, 3] for view in views])
+    estimated = read_trajectory(out, views[0].camera)[1][:, :3, 3]
+    scale, pose = fit_similarity(estimated, true)
+    return length(transform(pose, scale * estimated) - true).mean() / length(np.diff(true, axis=0)).sum(), scale
+
+
+def test_a_calibrated_bag_gives_a_metric_map(tmp_path):
+    scene, out = load_sample("drive"), tmp_path / "map"
+    scene = replace(scene, views=[view for view in scene.views if 6 <= view.index < 13])
+    scene_bag.write_bag(scene, tmp_path / "bag", calibrated=True)
+    printed = succeed("map", tmp_path / "bag", "--out", out, "--backbone", "compact", "--save-depth")
+    assert printed.startswith("Camera front: /front/image_raw/compressed (plumb_bob lens, on the rig)")
+
+    report = json.loads((out / "report.json").read_text())
+    assert (report["metric"], report["scale_source"], report["backbone"]) == (True, "rig", "compact")
+    for name, lens in scene.lenses.items():
+        camera, views = report["cameras"][name], [view for view in scene.views if view.camera == name]
+        assert (camera["fisheye"], camera["frames"], camera["placed"]) == (name != "front", 7, 7)
+        assert camera["lens"]["fx"] == pytest.approx(lens.fx)
+        stamps, poses = read_trajectory(out, name)
+        np.testing.assert_allclose(stamps, [view.stamp / 1e9 for view in views], rtol=0, atol=1e-9)
+        true_motion = invert(views[0].world_from_camera) @ views[-1].world_from_camera
+        error = to_step(invert(true_motion) @ invert(poses[0]) @ poses[-1])
+        assert length(error[:3]) < 0.1 * length(true_motion[:3, 3])
+        assert np.degrees(length(error[3:])) < 1
+        assert sorted(file.name for file in (out / "depth" / name).iterdir()) == [f"{v.stamp}.npy" for v in views]
+
+    for view in (view for view in scene.views if view.depth_file):
+        depth = np.load(out / "depth" / view.camera / f"{view.stamp}.npy")
+        true = cv2.resize(view.depth(), depth.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        assert depth.dtype == np.float32
+        assert np.nanmedian(np.abs(depth / true - 1)) < 0.2
+    heights = PlyData.read(out / "cloud.ply")["vertex"]["z"]
+    assert len(heights) == report["points"] > 5000
+    assert np.percentile(heights, 15) == pytest.approx(0, abs=0.5)  # the road
+    assert cv2.imread(str(out / "preview.png")).std() > 20
+
+
+def test_a_folder_needs_no_calibration_no_ros_and_no_rosbags(tmp_path):
+    views, folder = load_sample("walk").views[:8], tmp_path / "garden [1]"
+    folder.mkdir()
+    for view in views:
+        shutil.copy(view.file, folder / f"Frame {view.index + 5}.JPG")
+    (folder / "Frame 99.JPG").touch()
+    (tmp_path / "robot.yaml").write_text("backbone: vggt\nfisheye_cameras: [rear]")
+    flags = "--config", "robot.yaml", "--backbone", "compact", "--cameras", "garden [1]"
+    without_ros = "import sys; sys.modules.update(rosbags=None, rclpy=None)"
+    printed = succeed("map", folder, "--out", "map", *flags, cwd=tmp_path, before=without_ros)
+    assert "Frame 99.JPG is damaged" in printed
+    assert json.loads((tmp_path / "map/report.json").read_text())["metric"] is False
+    assert path_error(tmp_path / "map", [replace(view, camera=folder.name) for view in views])[0] < 0.03
+    assert not (tmp_path / "map/depth").exists()
+    assert "--overwrite" in fisheye3r("map", folder, "--out", tmp_path / "map").stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("nowhere", "nowhere does not exist. Give a bag"),
+        ("cut.mcap", "Cannot read cut.mcap"),
+        ("broken", "1.jpg is damaged"),
+        ("bag --cameras rear", "no camera or image topic 'rear'. Choose from: left (/left/image_raw/compressed)"),
+        ("bag --config typo.yaml", "Did you mean 'backbone'?"),
+        ("bag --calibration nothing.yaml", "Cannot read nothing.yaml: No such file"),
+        pytest.param("bag --backbone colmap", "compact", marks=pytest.mark.slow),
+    ],
+)
+def test_a_mistake_gets_one_line(tmp_path, arguments, message):
+    write_bag(tmp_path / "bag", [("/left/image_raw/compressed", 1, compressed_image(flat(0)))])
+    (tmp_path / "cut.mcap").write_bytes((tmp_path / "bag/bag.mcap").read_bytes()[:200])
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/1.jpg").write_text("not a picture")
+    (tmp_path / "typo.yaml").write_text("backbon: compact")
+    result = fisheye3r("map", *arguments.split(), "--out", "map", cwd=tmp_path)
+    assert result.returncode == 1
+    assert len(result.stderr.splitlines()) == 1
+    assert message in result.stderr
+    assert not (tmp_path / "map").exists()
+
+
+def test_help_imports_nothing_heavy():
+    printed = succeed("map", "--help", before="import sys; sys.modules.update(torch=None, numpy=None, cv2=None)")
+    assert "--no-refine" in printed
+
+
+@pytest.mark.slow
+def test_the_demo_maps_both_samples(tmp_path):
+    succeed("demo", cwd=tmp_path)
+    for name, camera in ("walk", "gopro"), ("drive", "front"):
+        views = [view for view in load_sample(name).views if view.camera == camera]
+        error, scale = path_error(tmp_path / "out" / name, views)
+        assert error < 0.01
+    assert scale == pytest.approx(1, abs=0.05)
