@@ -13,6 +13,7 @@ from plyfile import PlyData
 from recordings import compressed_image, flat, write_bag
 
 from fisheye3r_ros.formats import scene_bag
+from fisheye3r_ros.formats.images import write_image
 from fisheye3r_ros.geometry.transforms import fit_similarity, from_quaternion, invert, length, to_step, transform
 from fisheye3r_ros.samples import load_sample
 
@@ -90,6 +91,28 @@ def test_a_folder_needs_no_calibration_no_ros_and_no_rosbags(tmp_path):
     assert path_error(tmp_path / "map", [replace(view, camera=folder.name) for view in views])[0] < 0.03
     assert not (tmp_path / "map/depth").exists()
     assert "--overwrite" in fisheye3r("map", folder, "--out", tmp_path / "map").stderr
+
+
+@pytest.mark.slow
+def test_places_that_never_join_are_written_apart(tmp_path):
+    street = [view for view in load_sample("drive").views if view.camera == "front"]
+    (tmp_path / "cut").mkdir()
+    for index, view in enumerate(load_sample("walk").views[:12] + street[16:]):
+        write_image(tmp_path / f"cut/{index}.jpg", cv2.resize(view.image(), (640, 400)))
+    succeed("map", "cut", "--out", "map", "--backbone", "compact", "--save-depth", cwd=tmp_path)
+    for folder, indices in (tmp_path / "map", range(12)), (tmp_path / "map/segments/1", range(12, 20)):
+        assert json.loads((folder / "report.json").read_text())["cameras"]["cut"]["placed"] == len(indices)
+        np.testing.assert_allclose(read_trajectory(folder, "cut")[0], np.array(indices) / 5)
+        assert {int(file.stem) // 200_000_000 for file in (folder / "depth/cut").iterdir()} == set(indices)
+        assert len(PlyData.read(folder / "cloud.ply")["vertex"]) > 1000
+
+
+@pytest.mark.slow
+def test_blank_images_are_a_failure_with_a_report(tmp_path):
+    write_image(tmp_path / "0.png", flat(0, (160, 120)))
+    result = fisheye3r("map", tmp_path, "--out", tmp_path / "map", "--backbone", "compact")
+    assert (result.returncode, result.stderr[:31]) == (1, "Error: No frame could be placed")
+    assert json.loads((tmp_path / "map/report.json").read_text())["points"] == 0
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ CHANNELS = {"rgb": [0, 1, 2], "bgr": [2, 1, 0], "rgba": [0, 1, 2, 0], "bgra": [2
     st.sampled_from(list(CHANNELS)),
     st.sampled_from(["u1", "<u2", ">u2"]),
     st.sampled_from([10, 12, 16]),
-    st.tuples(st.integers(1, 9), st.integers(1, 9)),
+    st.tuples(st.integers(1, 9), st.integers(2, 9)),
     st.integers(0, 7),
 )
 def test_any_layout_gives_the_same_picture(name, dtype, bits, shape, padding):

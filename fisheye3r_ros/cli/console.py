@@ -74,6 +74,6 @@ def _show_report(report: dict[str, Any], out: Path) -> None:
         kind = {True: "fisheye", False: "perspective", None: "type unknown"}[camera["fisheye"]]
         say(f"{name}: {kind}, {camera['placed']} of {camera['frames']} frames placed")
     if report["segments"] > 1:
-        say(f"{report['segments'] - 1} more parts never joined this one, and are in {out / 'segments'}", "yellow")
+        say(f"This is the largest of {report['segments']} separate parts. The rest: {out / 'segments'}", "yellow")
     scale = "in metres" if report["metric"] else "not to metric scale"
     say(f"Wrote {report['points']:,} points, {scale}, in {report['seconds']:.1f} s. See {out / 'preview.png'}", "green")

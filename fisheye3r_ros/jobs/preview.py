@@ -65,7 +65,7 @@ def _view_row(views: Sequence[View], limits: np.ndarray) -> np.ndarray:
 
 def _depth_colours(depth: np.ndarray | None, limits: np.ndarray) -> np.ndarray:
     """Red is near and blue is far, on one logarithmic scale for all views."""
-    depth = np.zeros((1, 1)) if depth is None else depth
+    depth = np.zeros((2, 2)) if depth is None else depth
     known = depth > 0
     level = (np.log(np.where(known, depth, 1)) - limits[0]) / (limits[1] - limits[0] + 1e-6)
     colours = cv2.applyColorMap((240 - 220 * np.clip(level, 0, 1)).astype(np.uint8), cv2.COLORMAP_TURBO)[..., ::-1]

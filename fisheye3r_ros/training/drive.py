@@ -17,7 +17,8 @@ from fisheye3r_ros.formats.images import write_image
 from fisheye3r_ros.geometry.lens import KannalaBrandt, Lens, Pinhole
 from fisheye3r_ros.geometry.transforms import BODY_FROM_OPTICAL, compose
 from fisheye3r_ros.training.render import Renderer
-from fisheye3r_ros.training.scenes import KINDS, Scene, make_scene
+from fisheye3r_ros.training.scenes import KINDS, make_scene
+from fisheye3r_ros.training.scenes.layout import Scene
 
 HALF_FIELD = 95  # degrees from a fisheye's axis to the edge of its image circle
 
