@@ -17,9 +17,11 @@ from scipy import sparse
 from fisheye3r_ros.geometry import lens_unknowns
 from fisheye3r_ros.geometry.lens import Lens
 from fisheye3r_ros.geometry.solver import NormalEquations, cauchy
-from fisheye3r_ros.geometry.transforms import adjoint, from_step, invert, length, to_step
+from fisheye3r_ros.geometry.transforms import adjoint, from_step, invert, length, nearest_rotation, to_step
 
 WORST = 100.0  # pixels: the error of a match that the lens cannot see at all
+# The errors of a camera's matches share causes (shutter, traffic), so against a lens prior they count as this many.
+INDEPENDENT = 200
 PRIOR_TOLERANCE = 2.0  # deviations past which a range prior stops being believed
 
 
@@ -151,6 +153,9 @@ class Bundle:
         ]
         poses = state.poses @ from_step(step[self._pose_columns])
         mounts = state.mounts @ from_step(step[self._mount_columns])
+        for matrices, free in ((poses, list(self.beliefs.poses)), (mounts, list(self.beliefs.mounts))):
+            # Each pose is the next one's first guess, and rounding would grow without bound along that chain.
+            matrices[free, :3, :3] = nearest_rotation(matrices[free, :3, :3])
         return Unknowns(poses, mounts, tuple(lenses), np.maximum(state.inverse_ranges + scalars, 0))
 
     def _allot(self, count: int, free: list[int], width: int) -> np.ndarray:
@@ -225,5 +230,8 @@ class Bundle:
         ]
         for camera, lens in self.beliefs.lenses.items():
             gap = lens_unknowns.values(state.lenses[camera]) - lens_unknowns.values(lens)
-            gaps.append((self._lens_columns[camera], gap, lens_unknowns.spread(lens)))
+            independent = np.sqrt(
+                min(1, INDEPENDENT / self.seen.counts[self.seen.pairs[:, 3] == camera].sum(initial=1))
+            )
+            gaps.append((self._lens_columns[camera], gap, independent * lens_unknowns.spread(lens)))
         return gaps
