@@ -98,15 +98,16 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, readers: Readers | None = None, rope: Rope | None = None) -> Tensor:
         """x is (sequences, tokens, width)."""
-        q, k, v = self.attn.project(self.norm1(x), rope)
-        if readers is None or self.tokens is None:
-            mixed = attend(q, k, v)
-        elif self.token_keys is None or self.token_values is None:
-            mixed = readers(q, k, v, *self._project_tokens())
-        else:
-            mixed = readers(q, k, v, self.token_keys, self.token_values)
-        x = x + self.ls1(self.attn.proj(mixed.flatten(2)))
+        x = x + self.ls1(self.attn.proj(self._attend(self.norm1(x), readers, rope).flatten(2)))
         return x + self.ls2(self.mlp(self.norm2(x)))
+
+    def _attend(self, x: Tensor, readers: Readers | None, rope: Rope | None) -> Tensor:
+        q, k, v = self.attn.project(x, rope)
+        if readers is None or self.tokens is None:
+            return attend(q, k, v)
+        if self.token_keys is None or self.token_values is None:
+            return readers(q, k, v, *self._project_tokens())
+        return readers(q, k, v, self.token_keys, self.token_values)
 
 
 class Blocks(nn.ModuleList):

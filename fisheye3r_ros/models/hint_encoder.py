@@ -115,7 +115,7 @@ def _known(values: Sequence[np.ndarray | None]) -> dict[int, np.ndarray]:
 
 
 def _mean_nonzero(values: np.ndarray) -> float:
-    return max(float(values.sum(dtype=float)) / max(np.count_nonzero(values), 1), _TINY)
+    return max(float(values.sum(dtype=float)) / max(int(np.count_nonzero(values)), 1), _TINY)
 
 
 def _relative_quaternions(poses: np.ndarray) -> np.ndarray:

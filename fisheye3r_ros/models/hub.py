@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
 
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.models.registry import LICENCES
@@ -62,9 +62,7 @@ def _download(hub_id: str, revision: str) -> Path:
     try:
         url = huggingface_hub.hf_hub_url(hub_id, FILE_NAME, revision=revision or None)
         size = huggingface_hub.get_hf_file_metadata(url).size or 0
-        logger.warning(
-            "Downloading %s (%.0f MB) to %s, once", hub_id, size / 1e6, huggingface_hub.constants.HF_HUB_CACHE
-        )
+        logger.warning("Downloading %s (%.0f MB) to %s, once", hub_id, size / 1e6, constants.HF_HUB_CACHE)
         return Path(huggingface_hub.hf_hub_download(hub_id, FILE_NAME, revision=revision or None))
     except errors.GatedRepoError as error:
         raise Fisheye3RError(

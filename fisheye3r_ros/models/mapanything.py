@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fisheye3r_ros.models.backbone import Backbone, Hints, Output
@@ -91,22 +91,10 @@ class MapAnything(Backbone):
         return min(SIZES, key=lambda size: abs(size[1] / size[0] - aspect))
 
     def decode(self, stem: Stem, fisheye: Fisheye | None = None, hints: Hints | None = None) -> Output:
-        (encoded,) = self.encoder(stem, fisheye)
-        class_token, patches = encoded[:, :, :1], encoded[:, :, 1:]
-        scenes, views, count, _ = patches.shape
-        if hints is not None:
-            patches = self.hints(patches.squeeze(0), hints)[None]
-        fused = self.fusion_norm_layer(patches)
-
-        x = self.proj_embed(fused if self.v1 else torch.cat([fused, class_token], dim=2)).float()
-        x = torch.cat([x[:, :1] + self.view_pos_table, x[:, 1:]], dim=1)
-        scale_token = self.proj_embed(self.scale_token.expand(scenes, 1, -1)).float()
-        kept, scale_token = self.trunk(x, fisheye, self.taps, shared=scale_token)
-        taps = [fused, *(self.trunk_norm(tap[:, :, :count]) for tap in kept)]
-
-        dense = self.dense_head([tap.flatten(0, 1) for tap in taps], stem.grid).unflatten(0, (scenes, views))
+        taps, scale_token = self._run_trunk(*self._fuse(stem, fisheye, hints), fisheye)
+        dense = self.dense_head([tap.flatten(0, 1) for tap in taps], stem.grid).unflatten(0, taps[0].shape[:2])
         quaternion, translation = self.pose_head(self.pose_proj(taps[-1]))
-        scale = self.scale_head(self.trunk_norm(scale_token)).exp()  # (scenes, 1, 1)
+        scale = self.scale_head(scale_token).exp()  # (scenes, 1, 1)
         return Output(
             poses=poses_from(rotation_from_quaternion(quaternion), translation * scale),
             rays=F.normalize(dense[..., :3], dim=-1),
@@ -114,3 +102,19 @@ class MapAnything(Backbone):
             confidence=1 + dense[..., 4].exp(),
             valid_logit=dense[..., 5],
         )
+
+    def _fuse(self, stem: Stem, fisheye: Fisheye | None, hints: Hints | None) -> tuple[Tensor, Tensor]:
+        """The patch tokens with the hints added, and the class token, which gets none."""
+        (encoded,) = self.encoder(stem, fisheye)
+        patches = encoded[:, :, 1:]
+        if hints is not None:
+            patches = self.hints(patches.squeeze(0), hints)[None]
+        return self.fusion_norm_layer(patches), encoded[:, :, :1].clone()
+
+    def _run_trunk(self, fused: Tensor, class_token: Tensor, fisheye: Fisheye | None) -> tuple[list[Tensor], Tensor]:
+        """The dense head's four taps, and the scale token."""
+        x = self.proj_embed(fused if self.v1 else torch.cat([fused, class_token], dim=2)).float()
+        x[:, 0] += self.view_pos_table
+        scale_token = self.proj_embed(self.scale_token.expand(len(x), 1, -1)).float()
+        kept, scale_token = self.trunk(x, fisheye, self.taps, shared=scale_token)
+        return [fused, *(self.trunk_norm(tap[:, :, : fused.shape[2]]) for tap in kept)], self.trunk_norm(scale_token)

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from fisheye3r_ros.models.backbone import Backbone, Hints, Output, whole_patches
 from fisheye3r_ros.models.block import Blocks, BlockSpec
-from fisheye3r_ros.models.checkpoint import Checkpoint
+from fisheye3r_ros.models.checkpoint import Checkpoint, Renames
 from fisheye3r_ros.models.dpt import FUSION_NAMES, Dpt
 from fisheye3r_ros.models.encoder import DINOV2_NAMES, Stem, large_encoder
 from fisheye3r_ros.models.heads import poses_from, rays_and_range, rotate, rotation_from_quaternion
@@ -19,7 +19,7 @@ from fisheye3r_ros.models.readers import Fisheye, partition
 from fisheye3r_ros.models.rope import rope_table
 from fisheye3r_ros.models.trunk import Trunk
 
-NAMES = (
+NAMES: Renames = (
     (r"^track_head\..*", ""),
     (r"^aggregator\.patch_embed", "encoder"),
     (r"^aggregator\.frame_blocks\.(\d+)", lambda match: f"trunk.{2 * int(match[1])}"),

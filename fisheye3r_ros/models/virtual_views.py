@@ -68,7 +68,7 @@ class VirtualViews:
         # The views take the shape of the perspective frames, if there are any, so that none needs padding.
         shaping = [image for image, cut in zip(images, is_fisheye, strict=True) if not cut] or images
         height, width = self.model.network.input_size(mean_aspect(shaping)) if resize else images[0].shape[:2]
-        layouts = {index: plan_views(lenses[index], width, height) for index in np.flatnonzero(is_fisheye)}
+        layouts = {index: plan_views(lenses[index], width, height) for index in range(count) if is_fisheye[index]}
         views, starts = [], [0]
         for index, (image, lens, pose) in enumerate(zip(images, lenses, poses, strict=True)):
             if layout := layouts.get(index):
@@ -175,7 +175,7 @@ def _on_fisheye_grid(views: Prediction, lifting: _Lifting) -> tuple[np.ndarray, 
         layers.append(
             cv2.remap(fields, cells[..., 0], cells[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         )
-    log_depth, confidence, valid_share = np.moveaxis(layers, -1, 0)
+    log_depth, confidence, valid_share = np.moveaxis(np.array(layers), -1, 0)
     return log_depth, confidence, valid_share > 0.999, lifting.border
 
 
