@@ -57,16 +57,14 @@ class Beliefs:
 
 
 class _Rays:
-    """The rays of some pixels, and how they move with the pixel and with the lens."""
+    """The rays of some pixels, and how they move with the pixel."""
 
-    def __init__(self, lenses: Sequence[Lens], cameras: np.ndarray, pixels: np.ndarray, free: Mapping[int, Lens]):
+    def __init__(self, lenses: Sequence[Lens], cameras: np.ndarray, pixels: np.ndarray) -> None:
         rays = np.empty((3, len(pixels), 3))
-        self.pixel_by_lens = np.zeros((len(pixels), 2, lens_unknowns.COUNT if free else 0))
+        self.cameras = cameras
         for camera, lens in enumerate(lenses):
             own = np.flatnonzero(cameras == camera)
             rays[:, own] = lens.unproject(pixels[own] + np.array([[[0, 0]], [[0.25, 0]], [[0, 0.25]]]))
-            if camera in free:
-                self.pixel_by_lens[own] = lens_unknowns.jacobian(lens, pixels[own], np.nan_to_num(rays[0, own]))
         self.seen = np.isfinite(rays.sum((0, 2)))
         rays[:, ~self.seen] = np.eye(3)[:, None]
         self.rays, along_u, along_v = rays[0], 4 * (rays[1] - rays[0]), 4 * (rays[2] - rays[0])
@@ -78,7 +76,7 @@ class _Rays:
 class _Fit:
     """The errors of one state, with what their derivatives need."""
 
-    def __init__(self, seen: Observations, state: Unknowns, hosts: _Rays, targets: _Rays):
+    def __init__(self, seen: Observations, state: Unknowns, hosts: _Rays, targets: _Rays) -> None:
         self.state, self.hosts, self.targets = state, hosts, targets
         host_pose, host_camera, target_pose, target_camera = seen.pairs.T
         host, target = state.poses[host_pose] @ state.mounts[host_camera], state.poses[target_pose]
@@ -98,7 +96,7 @@ class _Fit:
 class Bundle:
     """The least-squares problem. `tolerance` is the error in pixels past which a match loses its pull."""
 
-    def __init__(self, seen: Observations, beliefs: Beliefs, start: Unknowns, tolerance: float = 1.0):
+    def __init__(self, seen: Observations, beliefs: Beliefs, start: Unknowns, tolerance: float = 1.0) -> None:
         self.seen, self.beliefs, self.tolerance = seen, beliefs, tolerance
         self._pair_of_match = np.repeat(np.arange(len(seen.pairs)), seen.counts)
         self._size = 0
@@ -165,9 +163,9 @@ class Bundle:
         return columns
 
     def _rays(self, lenses: Sequence[Lens]) -> tuple[_Rays, _Rays]:
-        seen, free = self.seen, self.beliefs.lenses
-        hosts = _Rays(lenses, seen.corner_cameras, seen.corners, free)
-        return hosts, _Rays(lenses, seen.pairs[self._pair_of_match, 3], seen.pixels, free)
+        seen = self.seen
+        hosts = _Rays(lenses, seen.corner_cameras, seen.corners)
+        return hosts, _Rays(lenses, seen.pairs[self._pair_of_match, 3], seen.pixels)
 
     def _fit(self, state: Unknowns) -> _Fit:
         if state is not self._last.state:
@@ -190,9 +188,18 @@ class Bundle:
         if self.beliefs.lenses:
             landmarks = self.seen.landmarks
             by_corner = by_point @ fit.motion[:, :, :3] @ fit.hosts.ray_by_pixel[landmarks]
-            by_pair += [-by_corner @ fit.hosts.pixel_by_lens[landmarks], fit.targets.pixel_by_lens * weights[:, None]]
+            host = self._by_lens(fit.state, fit.hosts.cameras, fit.hosts.rays)[landmarks]
+            # At the seen ray instead, the steps would shrink errors as angles, which a longer lens always does.
+            target = self._by_lens(fit.state, fit.targets.cameras, fit.directions)
+            by_pair += [-by_corner @ host, target * weights[:, None]]
         by_range = np.einsum("nij,nj->ni", by_point, fit.motion[:, :, 3])
         return np.concatenate(by_pair, -1), by_range, fit.residuals * weights
+
+    def _by_lens(self, state: Unknowns, cameras: np.ndarray, rays: np.ndarray) -> np.ndarray:
+        result = np.zeros((len(rays), 2, lens_unknowns.COUNT))
+        for camera in self.beliefs.lenses:
+            result[cameras == camera] = lens_unknowns.jacobian(state.lenses[camera], rays[cameras == camera])
+        return result
 
     def _chain(self, fit: _Fit) -> sparse.csr_matrix:
         """How each pair's own unknowns move with the shared ones."""

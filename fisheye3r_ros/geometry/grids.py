@@ -34,7 +34,7 @@ def nearest(grid: np.ndarray, pixels: np.ndarray, size: Size, outside: float = n
 def bilinear(image: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     """The values of an image at (N, 2) or (N, M, 2) of its own pixels."""
     where = pixels.astype(np.float32, copy=False).reshape(len(pixels), -1, 2)
-    values = cv2.remap(image, where, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    values = cv2.remap(image, where, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     return values.reshape(pixels.shape[:-1] + image.shape[2:])
 
 

@@ -164,7 +164,7 @@ def fit_lens(
     A fisheye gets `terms` Kannala-Brandt coefficients; any other lens is an ideal pinhole.
     """
     usable = np.isfinite(rays).all(-1) & (True if valid is None else valid) & (fisheye | (rays[..., 2] > 0.1))
-    pixels, (x, y, z) = pixel_grid(*rays.shape[:2], width, height)[usable], rays[usable].T.astype(float)
+    pixels, (x, y, z) = pixel_grid(rays.shape[0], rays.shape[1], width, height)[usable], rays[usable].T.astype(float)
     aside = np.hypot(x, y) + 1e-12
     angle = np.arctan2(aside, z)
     radii = angle[:, None] ** (1 + 2 * np.arange(terms + 1)) if fisheye else np.tan(angle)[:, None]

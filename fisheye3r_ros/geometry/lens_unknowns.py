@@ -35,15 +35,15 @@ def moved(lens: Lens, step: np.ndarray) -> Lens:
     return replace(lens, fx=fx, fy=fy, cx=cx, cy=cy, distortion=tuple(terms))
 
 
-def jacobian(lens: Lens, pixels: np.ndarray, rays: np.ndarray) -> np.ndarray:
-    """How the `pixels` of fixed `rays` move with the unknowns: (N, 2, 8)."""
-    result = np.zeros((len(pixels), 2, COUNT))
-    result[:, :, 0] = pixels - (lens.cx, lens.cy)
+def jacobian(lens: Lens, rays: np.ndarray) -> np.ndarray:
+    """How the pixels of fixed `rays` move with the unknowns: (N, 2, 8)."""
+    aside = np.hypot(rays[:, :1], rays[:, 1:2]) + 1e-12
+    angle = np.arctan2(aside, rays[:, 2:])
+    result = np.zeros((len(rays), 2, COUNT))
+    result[:, :, 0] = term = rays[:, :2] / aside * (lens.fx, lens.fy) * angle
+    for column, coefficient in enumerate(lens.distortion, 4):
+        result[:, :, column] = term = term * angle * angle
+        result[:, :, 0] += coefficient * term
     result[:, 1, 1] = result[:, 1, 0]
     result[:, 0, 2] = result[:, 1, 3] = 1
-    aside = np.hypot(rays[:, 0], rays[:, 1]) + 1e-12
-    angle = np.arctan2(aside, rays[:, 2])[:, None]
-    term = rays[:, :2] / aside[:, None] * (lens.fx, lens.fy) * angle
-    for column in range(4, COUNT):
-        term = result[:, :, column] = term * angle * angle
     return result

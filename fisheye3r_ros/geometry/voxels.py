@@ -13,8 +13,11 @@ GROWTH = 1.3  # of the voxel edge; a surface then needs 60% of the voxels
 class VoxelMap:
     """Voxels grow when there would be more than `limit`. Arrays are replaced, never changed, so copies are cheap."""
 
-    def __init__(self, size: float, limit: int):
+    def __init__(self, size: float, limit: int) -> None:
         self.size, self.limit = size, limit
+        self._clear()
+
+    def _clear(self) -> None:
         self._keys = np.empty(0, np.int64)  # sorted
         self._means = np.empty((0, 6), np.float32)  # position and colour
         self._weights = np.empty(0, np.float32)
@@ -25,7 +28,7 @@ class VoxelMap:
         self._merge(values, np.ones(len(cloud), np.float32), cloud.cameras)
         while len(self._keys) > self.limit:
             held = self._means, self._weights, self._cameras
-            self._keys, self._means, self._weights, self._cameras = (a[:0] for a in (self._keys, *held))
+            self._clear()
             self.size *= GROWTH
             self._merge(*held)
 

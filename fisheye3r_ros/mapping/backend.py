@@ -21,7 +21,9 @@ MAX_WARNINGS = 50
 
 
 class Backend:
-    def __init__(self, model: Predictor, cameras: Mapping[str, Camera], config: MappingConfig, keep_depth: bool):
+    def __init__(
+        self, model: Predictor, cameras: Mapping[str, Camera], config: MappingConfig, keep_depth: bool
+    ) -> None:
         self.pieces: list[Piece] = []
         self.warnings: list[str] = []
         self.newest = 0  # the last instant taken in

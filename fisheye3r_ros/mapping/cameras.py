@@ -34,7 +34,7 @@ class Picture:
 
 
 class Camera:
-    def __init__(self, fisheye: bool | None):
+    def __init__(self, fisheye: bool | None) -> None:
         self.frames = 0
         self.input_size: Size = (0, 0)
         self.given_lens: Lens | None = None

@@ -150,7 +150,7 @@ class Estimate:
 class _Problem:
     """Numbers the names in some tracks, as the bundle wants them."""
 
-    def __init__(self, estimate: Estimate, tracks: Sequence[Matches]):
+    def __init__(self, estimate: Estimate, tracks: Sequence[Matches]) -> None:
         self.hosts = {matches.host: estimate.landmarks[matches.host] for matches in tracks}
         ends: list[Corners | Matches] = [*self.hosts, *tracks]
         self.instants = {instant: i for i, instant in enumerate(sorted({end.instant for end in ends}))}

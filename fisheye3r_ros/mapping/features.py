@@ -7,7 +7,7 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from fisheye3r_ros.geometry.grids import bilinear, nearest, shrunk
+from fisheye3r_ros.geometry.grids import bilinear, nearest, resized, shrunk
 from fisheye3r_ros.geometry.lens import Lens
 from fisheye3r_ros.geometry.transforms import length, normalised
 from fisheye3r_ros.mapping.cameras import Picture
@@ -21,7 +21,7 @@ SAME_PATCH = 0.75  # correlation
 def detect(picture: Picture, taken: np.ndarray) -> np.ndarray:
     """The best corner of each cell that holds none of the `taken` pixels."""
     strength = cv2.cornerMinEigenVal(cv2.GaussianBlur(picture.grey, (0, 0), 0.8), 5)
-    strength *= cv2.resize(picture.footprint, picture.size, interpolation=cv2.INTER_NEAREST)
+    strength[resized(picture.footprint, strength.shape) == 0] = 0
     strength[strength < cv2.dilate(strength, np.ones((5, 5), np.uint8))] = 0
     strength[:8] = strength[-8:] = strength[:, :8] = strength[:, -8:] = 0
     rows, columns = np.nonzero(strength > 2e-5)
@@ -81,7 +81,7 @@ def _patches(image: np.ndarray, pixels: np.ndarray) -> np.ndarray:
 
 @lru_cache(16)
 def _describe(picture: Picture) -> tuple[np.ndarray, np.ndarray]:
-    mask = cv2.resize(picture.footprint, picture.size, interpolation=cv2.INTER_NEAREST)
+    mask = resized(picture.footprint, picture.grey.shape)
     keypoints, descriptors = cv2.SIFT.create(2000, contrastThreshold=0.015).detectAndCompute(picture.grey, mask)
     if not keypoints:
         return np.empty((0, 2)), np.empty((0, 128), np.float32)

@@ -26,7 +26,7 @@ Key = tuple[Shot, str]
 
 
 class Fusion:
-    def __init__(self, graph: Graph, config: MappingConfig):
+    def __init__(self, graph: Graph, config: MappingConfig) -> None:
         self._graph, self._config = graph, config
         self._views: dict[Key, View] = {}
         self._ranges: dict[Key, np.ndarray] = {}  # in units of the surface's median range, which adjustments change

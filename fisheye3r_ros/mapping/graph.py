@@ -24,7 +24,7 @@ SURE = 80  # inliers past which no other way to place a keyframe is tried
 
 
 class Graph:
-    def __init__(self, rig: Rig, calibration: Estimate, first: Shot):
+    def __init__(self, rig: Rig, calibration: Estimate, first: Shot) -> None:
         self.rig = rig
         self.estimate = Estimate(dict(calibration.lenses), dict(calibration.mounts))
         self.shots: list[Shot] = []  # keyframes and the instants between them, until they retire

@@ -33,7 +33,9 @@ class Mapper:
     One thread may call `track` while one other calls the methods from `next_window` down.
     """
 
-    def __init__(self, model: Predictor, cameras: Sequence[str], config: MappingConfig, keep_depth: bool = False):
+    def __init__(
+        self, model: Predictor, cameras: Sequence[str], config: MappingConfig, keep_depth: bool = False
+    ) -> None:
         if len(cameras) > MAX_CAMERAS:
             raise Fisheye3RError(f"{len(cameras)} cameras are too many. Choose at most {MAX_CAMERAS}.")
         self.lost = False

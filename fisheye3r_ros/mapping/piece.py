@@ -16,7 +16,7 @@ WIDE = 32  # keyframes in an adjustment that also frees the calibration
 
 
 class Piece:
-    def __init__(self, graph: Graph, config: MappingConfig, keep_depth: bool):
+    def __init__(self, graph: Graph, config: MappingConfig, keep_depth: bool) -> None:
         self.graph, self.fusion = graph, Fusion(graph, config)
         self._config, self._keep_depth = config, keep_depth
         self._count, self._next_wide = 0, 0  # keyframes ever added

@@ -79,9 +79,8 @@ def propose(model: Predictor, cameras: Mapping[str, Camera], shots: Sequence[Sho
         lenses=[cameras[name].lens for _, name, _ in views],
         poses=[cameras[name].given_mount if shot is shots[0] else None for shot, name, _ in views],
     )
-    outputs = [prediction.poses, *prediction.rays, *prediction.depth]
-    masks = [..., *prediction.valid, *prediction.valid]
-    if not all(np.isfinite(output[mask]).all() for output, mask in zip(outputs, masks, strict=True)):
+    points = [points[valid] for points, valid in zip(prediction.points, prediction.valid, strict=True)]
+    if not all(np.isfinite(array).all() for array in (prediction.poses, *points)):
         raise UnsoundPredictionError("the network's output is not finite")
 
     proposal, flaws = Proposal({shot.instant: {} for shot in shots}), []

@@ -23,7 +23,7 @@ MOUNT_SPREAD = 0.3  # radians, and scene ranges
 
 
 class Rig:
-    def __init__(self, cameras: Mapping[str, Camera]):
+    def __init__(self, cameras: Mapping[str, Camera]) -> None:
         self.cameras = cameras
         self.lens_priors: dict[str, Lens] = {}  # of the lenses that are ours to find
         self.mount_priors: dict[str, tuple[np.ndarray, np.ndarray]] = {}
