@@ -1,0 +1,1 @@
+"""The ROS 2 shell. Nothing else in the package imports ROS."""

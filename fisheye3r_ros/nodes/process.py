@@ -1,0 +1,54 @@
+"""The life of a node's process: start ROS, turn expected failures into one line, and stop cleanly."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Callable
+
+import rclpy
+from rclpy.logging import get_logger
+from rclpy.signals import SignalHandlerOptions
+
+from fisheye3r_ros.errors import Fisheye3RError
+
+
+def run(job: Callable[[], None]) -> int:
+    """Run `job` until it ends or a signal stops it, and give the exit status."""
+    stopping = False
+
+    def stop(*_: object) -> None:
+        nonlocal stopping
+        if not stopping:  # under `ros2 launch` a Ctrl-C comes twice, and the second must not break the clean-up
+            stopping = True
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)
+    try:
+        _start_ros()
+        job()
+    except Fisheye3RError as error:
+        get_logger("fisheye3r").error(str(error))
+        return 1
+    except BaseException:
+        if not stopping:  # inside rclpy's C++, an interrupt can come out as another exception
+            raise
+    finally:
+        rclpy.try_shutdown()
+    return 0
+
+
+def _start_ros() -> None:
+    try:
+        # rclpy's own handlers would shut the context down under the feet of the worker threads.
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    except RuntimeError as error:  # most often a parameter file that is missing or not laid out as ROS wants
+        raise Fisheye3RError(f"ROS did not start: {' '.join(str(error).split())}") from None
+
+
+def local_domain() -> dict[str, str]:
+    """The environment for ROS processes that hear only each other: on this machine, in a domain of their own."""
+    humble = os.environ.get("ROS_DISTRO") == "humble"
+    local = {"ROS_LOCALHOST_ONLY": "1"} if humble else {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}
+    return {**local, "ROS_STATIC_PEERS": "", "ROS_DISCOVERY_SERVER": "", "ROS_DOMAIN_ID": str(50 + os.getpid() % 50)}

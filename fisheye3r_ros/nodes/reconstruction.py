@@ -1,0 +1,163 @@
+"""The `fisheye3r` node: image topics in, TF and point clouds out."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import rclpy
+from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
+from rclpy.clock import Clock, ClockType
+from rclpy.node import Node
+from rclpy.parameter import Parameter
+from std_srvs.srv import Trigger
+
+from fisheye3r_ros.config import Config
+from fisheye3r_ros.errors import Fisheye3RError
+from fisheye3r_ros.formats.shots import Shot
+from fisheye3r_ros.formats.topics import name_cameras
+from fisheye3r_ros.jobs.choose_model import load_predictor
+from fisheye3r_ros.jobs.saving import save_map
+from fisheye3r_ros.mapping.mapper import Mapper
+from fisheye3r_ros.nodes.clouds import CloudOutput
+from fisheye3r_ros.nodes.diagnostics import Diagnostics
+from fisheye3r_ros.nodes.parameters import declare_settings, read_settings
+from fisheye3r_ros.nodes.pipeline import Pipeline
+from fisheye3r_ros.nodes.poses import PoseOutput
+from fisheye3r_ros.nodes.process import run
+from fisheye3r_ros.nodes.rig import Rig
+
+
+def configured_cameras(config: Config) -> dict[str, str]:
+    if not config.input.image_topics:
+        raise Fisheye3RError(
+            "Set the parameter image_topics, as in: --ros-args -p image_topics:=/left/image_raw,/right/image_raw"
+        )
+    return name_cameras(config.input.image_topics)
+
+
+class ReconstructionNode(Node):
+    """For a single-threaded executor. A node that is not `live` is fed at its own pace, on simulated time."""
+
+    def __init__(
+        self, choose_cameras: Callable[[Config], dict[str, str]] = configured_cameras, live: bool = True
+    ) -> None:
+        super().__init__(
+            "fisheye3r",
+            parameter_overrides=[] if live else [Parameter("use_sim_time", value=True)],
+            automatically_declare_parameters_from_overrides=True,
+        )
+        declare_settings(self)
+        self.config = read_settings(self)
+        self._live = live
+        self.topics = choose_cameras(self.config)
+        self.rig = Rig(self, self.topics, self.config, self._on_instants, self._on_rewind, live)
+        # TF is subscribed before the model loads, so that the robot's tree is known by the first image.
+        self.poses, self.clouds = PoseOutput(self, self.config.node), CloudOutput(self)
+        self._model = load_predictor(self.config.model)
+        self.get_logger().info(f"Running {self._model.name} on {self._model.device}, tokens: {self._model.tokens}.")
+        self.pipeline = Pipeline(self, self.config.node, self._new_mapper(), self.poses, self.clouds)
+        attachment = self.poses.attachment if self.config.node.publish_tf else None
+        self.diagnostics = Diagnostics(self, self.rig, self._model, self.pipeline, attachment, live)
+
+        self.create_service(Trigger, "~/reset", self._serve_reset)
+        # In a group of its own, so that mapping goes on while the service awaits the disk.
+        self.create_service(Trigger, "~/save_map", self._serve_save, callback_group=MutuallyExclusiveCallbackGroup())
+        steady = Clock(clock_type=ClockType.STEADY_TIME)  # simulated time may stand still
+        self.create_timer(0.25, self._poll, clock=steady)
+        self.create_timer(1 / self.config.node.tf_rate, self.poses.repeat_tf, clock=steady)
+        self.create_timer(1.0, self.report, clock=steady)
+
+    def report(self) -> None:
+        self.poses.publish_path()
+        self.diagnostics.publish()
+
+    def drain(self) -> None:
+        """No more frames are coming, so map those that wait for others."""
+        instants = self.rig.synchronizer.flush()
+        self._calibrate()
+        self.pipeline.drain(instants)
+
+    def reset(self) -> None:
+        self.poses.restart()
+        self.pipeline.restart(self._new_mapper())
+
+    def save(self, warnings: Sequence[str] = ()) -> rclpy.Future:
+        """Write the map into `output_dir`. The future's result is a Trigger response."""
+        done = rclpy.Future()
+        self.pipeline.request(partial(self._write, self.pipeline.mapper, warnings), partial(self._written, done))
+        return done
+
+    def close(self) -> None:
+        self.pipeline.close()
+        self.destroy_node()
+
+    def _new_mapper(self) -> Mapper:
+        self._started = time.monotonic()
+        self._saved: tuple[Path, Mapper] | None = None
+        return Mapper(self._model, list(self.topics), self.config.mapping)
+
+    def _poll(self) -> None:
+        for camera in self.rig.cameras:
+            camera.refresh()
+        if self._live and self.rig.silent:
+            self.drain()
+        self.pipeline.advance()
+
+    def _calibrate(self) -> None:
+        self.poses.attachment.frames = self.rig.frames()
+        self.rig.calibrate(self.pipeline.mapper, self.poses.attachment.history.tree)
+
+    def _on_instants(self, instants: list[list[Shot]]) -> None:
+        self._calibrate()
+        self.pipeline.offer(instants)
+
+    def _on_rewind(self) -> None:
+        self.get_logger().warning("The images' clock jumped back, so a new map begins.")
+        self.reset()
+
+    def _serve_reset(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
+        self.rig.synchronizer.flush()
+        self.reset()
+        return Trigger.Response(success=True, message="A new map begins with the next image.")
+
+    async def _serve_save(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
+        return await self.save()
+
+    def _write(self, mapper: Mapper, warnings: Sequence[str]) -> str:
+        """Runs on the network's thread."""
+        wanted = read_settings(self).node
+        folder = Path(wanted.output_dir).expanduser().absolute()
+        if not self.pipeline.windows:
+            raise Fisheye3RError("Nothing has been mapped, so nothing was saved.")
+        seconds = time.monotonic() - self._started
+        overwrite = wanted.overwrite or self._saved == (folder, mapper)  # a map may replace its own earlier state
+        report = save_map(mapper, self._model, folder, seconds=seconds, warnings=warnings, overwrite=overwrite)
+        self._saved = (folder, mapper)
+        return f"Saved {report['points']:,} points in {folder}."
+
+    def _written(self, done: rclpy.Future, outcome: Future[Any]) -> None:
+        if error := outcome.exception():
+            done.set_result(Trigger.Response(success=False, message=self.pipeline.explain(error)))
+        else:
+            self.get_logger().info(outcome.result())
+            done.set_result(Trigger.Response(success=True, message=outcome.result()))
+
+
+def spin() -> None:
+    with closing(ReconstructionNode()) as node:
+        rclpy.spin(node)
+
+
+def main() -> int:
+    return run(spin)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
