@@ -168,6 +168,15 @@ def test_pi3_finds_the_90_degree_circle_of_an_unknown_lens():
     np.testing.assert_array_equal(model(IMAGES[:1], resize=False, fisheye=[True]).valid[0], true[..., 2] > 0)
 
 
+@pytest.mark.parametrize("configuration", ["vggt", "pi3"])
+def test_without_a_sky_mask_the_least_confident_pixels_give_no_point(configuration):
+    model = Model(stand_in(configuration))
+    assert np.all(model(IMAGES, resize=False).valid)
+    bias = model.network.depth_head.out.bias[1:] if configuration == "vggt" else model.network.conf_head.bias
+    bias -= 10
+    assert not np.any(model(IMAGES, resize=False).valid)
+
+
 def test_mapanything_takes_poses_in_any_world_and_each_hint_counts():
     model = plain("mapanything")
     poses = from_step(np.array([[0, 0, 0, 0, 0, 0], [1, 0, 0, 0, 0.3, 0], [0, 1, 2, 0.2, 0, 0]]))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import gcd
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +22,10 @@ class BlockSpec:
     layer_scale: bool = True
     qk_norm: bool = False
     eps: float = 1e-6
+
+    def narrowed(self, factor: int) -> BlockSpec:
+        width = self.width // factor
+        return replace(self, width=width, head_width=gcd(width, self.head_width), hidden=self.hidden // factor)
 
 
 class Mlp(nn.Module):

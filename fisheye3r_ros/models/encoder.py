@@ -132,7 +132,7 @@ class Encoder(nn.Module):
 
 def large_encoder(narrow: int, registers: int) -> Encoder:
     """DINOv2-large, every width divided by `narrow`."""
-    return Encoder(EncoderSpec(BlockSpec(1024 // narrow, 64 // narrow), 24, stem_depth=12, registers=registers))
+    return Encoder(EncoderSpec(BlockSpec(1024).narrowed(narrow), 24, stem_depth=12, registers=registers))
 
 
 def load_dinov2(

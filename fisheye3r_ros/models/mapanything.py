@@ -53,10 +53,10 @@ class MapAnything(Backbone):
         super().__init__()
         self.v1 = v1
         if v1:
-            block, depth = BlockSpec(768 // narrow, 64 // narrow, layer_scale=False), 24
+            block, depth = BlockSpec(768, layer_scale=False).narrowed(narrow), 24
             self.encoder = large_encoder(narrow, registers=0)
         else:
-            block, depth = BlockSpec(1536 // narrow, 64 // narrow, hidden=4096 // narrow, swiglu=True), 16
+            block, depth = BlockSpec(1536, hidden=4096, swiglu=True).narrowed(narrow), 16
             self.encoder = Encoder(EncoderSpec(block, 24, stem_depth=12, final_norm=False))
         encoded, width = self.encoder.spec.block.width, block.width
         self.hints = HintEncoder(encoded, narrow)

@@ -35,6 +35,7 @@ NAMES = (
 )
 MAX_PIXELS = 255_000
 REGISTERS = 5
+MIN_LOGIT = math.log(1 / 9)  # it has no sky mask, so a pixel goes if it is thought right less than one time in ten
 
 
 class Decoder(nn.Module):
@@ -57,11 +58,11 @@ class Pi3(Backbone):
 
     def __init__(self, narrow: int = 1) -> None:
         super().__init__()
-        width, self.head_width = 1024 // narrow, 64 // narrow
+        width = 1024 // narrow
         self.encoder = large_encoder(narrow, registers=4)
         self.register_token = nn.Parameter(torch.zeros(1, 1, REGISTERS, width))
-        self.trunk = Trunk(BlockSpec(width, self.head_width, qk_norm=True), 36)
-        plain = BlockSpec(width, self.head_width, layer_scale=False)
+        self.trunk = Trunk(BlockSpec(1024, qk_norm=True).narrowed(narrow), 36)
+        plain = BlockSpec(1024, layer_scale=False).narrowed(narrow)
         self.point_decoder, self.point_head = Decoder(plain, width), OutputLinear(width, 3 * PATCH**2)
         self.conf_decoder, self.conf_head = Decoder(plain, width), OutputLinear(width, PATCH**2)
         self.camera_decoder, self.camera_head = Decoder(plain, width // 2), PoseHead(width // 2, rotation_size=9)
@@ -79,7 +80,7 @@ class Pi3(Backbone):
     def decode(self, stem: Stem, fisheye: Fisheye | None = None, hints: Hints | None = None) -> Output:
         (encoded,) = self.encoder(stem, fisheye)
         x = torch.cat([self.register_token.expand(*encoded.shape[:2], -1, -1), encoded[:, :, 1:]], dim=2)
-        rope = rope_table(stem.grid, REGISTERS, self.head_width, x.device)
+        rope = rope_table(stem.grid, REGISTERS, self.encoder.spec.block.head_width, stem.tokens.device)
         x = torch.cat(self.trunk(x, fisheye, (34, 35), rope)[0], dim=-1)
 
         dense = unpatchify(self.point_head(self.point_decoder(x, rope)), stem.grid, PATCH)
@@ -87,4 +88,4 @@ class Pi3(Backbone):
         logit = unpatchify(self.conf_head(self.conf_decoder(x, rope)), stem.grid, PATCH)[..., 0]
         rows, translation = self.camera_head(self.camera_decoder(x, rope))
         rotation = nearest_rotation(F.normalize(rows.unflatten(-1, (3, 3)), dim=-1))
-        return Output(poses_from(rotation, translation), rays, depth, 1 + logit.exp(), torch.ones_like(depth))
+        return Output(poses_from(rotation, translation), rays, depth, 1 + logit.exp(), logit - MIN_LOGIT)

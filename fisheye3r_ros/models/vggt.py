@@ -39,6 +39,8 @@ NAMES: Renames = (
 SIDE = 518
 SPECIAL = 5  # a camera token and four registers
 TAPS = (4, 11, 17, 23)  # pairs of a frame layer and a global layer
+# It has no sky mask. Its loss puts confidence at the floor of 1 wherever it expects to miss by a fifth of the scene.
+MIN_CONFIDENCE = 1.01
 
 
 class CameraHead(nn.Module):
@@ -75,12 +77,12 @@ class Vggt(Backbone):
 
     def __init__(self, narrow: int = 1) -> None:
         super().__init__()
-        width, self.head_width = 1024 // narrow, 64 // narrow
+        width = 1024 // narrow
         self.encoder = large_encoder(narrow, registers=4)
         self.camera_token = nn.Parameter(torch.zeros(1, 2, 1, width))  # for the first view, and for the others
         self.register_token = nn.Parameter(torch.zeros(1, 2, SPECIAL - 1, width))
-        self.trunk = Trunk(BlockSpec(width, self.head_width, qk_norm=True, eps=1e-5), 48)
-        self.camera_head = CameraHead(BlockSpec(2 * width, 2 * self.head_width, eps=1e-5))
+        self.trunk = Trunk(BlockSpec(1024, qk_norm=True, eps=1e-5).narrowed(narrow), 48)
+        self.camera_head = CameraHead(BlockSpec(2048, head_width=128, eps=1e-5).narrowed(narrow))
         sizes = ([2 * width] * 4, [width // 4, width // 2, width, width], width // 4, 32 // narrow)
         self.depth_head = Dpt(*sizes, outputs=2, vggt=True)
         self.point_head = Dpt(*sizes, outputs=4, vggt=True)
@@ -98,7 +100,7 @@ class Vggt(Backbone):
         scenes, views = encoded.shape[:2]
         special = torch.cat([self.camera_token, self.register_token], dim=2).expand(scenes, -1, -1, -1)
         special = torch.cat([special[:, :1], special[:, 1:].expand(-1, views - 1, -1, -1)], dim=1)
-        rope = rope_table(stem.grid, SPECIAL, self.head_width, encoded.device)
+        rope = rope_table(stem.grid, SPECIAL, self.encoder.spec.block.head_width, stem.tokens.device)
         layers = [2 * pair + member for pair in TAPS for member in (0, 1)]
         kept, _ = self.trunk(torch.cat([special, encoded[:, :, 1:]], dim=2), fisheye, layers, rope)
         taps = [torch.cat(pair, dim=-1) for pair in zip(kept[::2], kept[1::2], strict=True)]
@@ -123,7 +125,8 @@ class Vggt(Backbone):
 
         rays, depth = rays_and_range(points_and_confidence[..., :3])
         poses = poses_from(rotation.mT, -rotate(rotation.mT, translation))
-        fields = (poses, rays, depth, points_and_confidence[..., 3], torch.ones_like(depth))
+        confidence = points_and_confidence[..., 3]
+        fields = (poses, rays, depth, confidence, confidence - MIN_CONFIDENCE)
         return Output(*(field.unflatten(0, (scenes, views)) for field in fields))
 
 
