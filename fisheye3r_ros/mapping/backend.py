@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import dropwhile
 
 import numpy as np
 
@@ -24,10 +25,10 @@ class Backend:
     def __init__(
         self, model: Predictor, cameras: Mapping[str, Camera], config: MappingConfig, keep_depth: bool
     ) -> None:
-        self.pieces: list[Piece] = []
+        self.pieces: list[Piece] = []  # the last one grows
         self.warnings: list[str] = []
         self.newest = 0  # the last instant taken in
-        self.strays: list[Shot] = []  # from the first keyframe that fitted nowhere
+        self._strays: list[Shot] = []  # from the first keyframe that fitted nowhere
         self._model, self._rig, self._config, self._keep_depth = model, Rig(cameras), config, keep_depth
         self._before_any_map = Estimate()
 
@@ -40,24 +41,32 @@ class Backend:
         self.newest = shots[-1].instant
         proposal = self._propose([shot for shot in shots if shot.keyframe])
         recalibrated = self._rig.learn(self.estimate, proposal)
-        new = self._place(shots, proposal)
+        new = []
+        if not self.pieces:
+            shots = list(dropwhile(lambda shot: not self._can_begin(shot), shots))
+            if not shots:
+                return []
+            new, shots = [shots[0]], shots[1:]
+            self.pieces.append(self._piece_from(new[0]))
+        new += self._place(self.pieces[-1].graph, shots, proposal)
         if new:
             self.pieces[-1].refine(new, recalibrated)
-        if sum(shot.keyframe for shot in self.strays) >= (PATIENCE if self._config.refine else 1):
-            new = self.start_over(proposal) or new
-        return new
+        return self.start_over(proposal, PATIENCE if self._config.refine else 2) or new
 
-    def start_over(self, proposal: Proposal) -> list[Shot]:
-        """Begin a new segment with the keyframes that fitted nowhere."""
-        strays, self.strays = self.strays, []
-        start = next((i for i, shot in enumerate(strays) if self._can_begin(shot)), None)
-        if start is None:
-            return []
-        self.pieces[-1].close()
-        self._warn(f"Tracking was lost at {strays[0].instant / 1e9:.3f} s; a new segment begins there.")
-        self._begin(strays[start])
-        new = [strays[start], *self._place(strays[start + 1 :], proposal)]
-        self.pieces[-1].refine(new, recalibrated=True)
+    def start_over(self, proposal: Proposal, patience: int) -> list[Shot]:
+        """Begin a new segment, once that many keyframes have fitted nowhere and some of them fit each other."""
+        new: list[Shot] = []
+        while sum(shot.keyframe for shot in self._strays) >= patience:
+            (first, *rest), self._strays = self._strays, []
+            piece = self._piece_from(first) if self._can_begin(first) else None
+            if piece and (joined := self._place(piece.graph, rest, proposal)):
+                self._warn(f"Tracking was lost; a new segment begins at {first.instant / 1e9:.3f} s.")
+                self.pieces[-1].close()
+                self.pieces.append(piece)
+                new = [first, *joined]
+                piece.refine(new, recalibrated=True)
+            else:
+                self._strays = rest
         return new
 
     def _propose(self, keyframes: Sequence[Shot]) -> Proposal:
@@ -68,7 +77,7 @@ class Backend:
         if not chosen:
             return Proposal({})
         try:
-            proposal = propose(self._model, self._rig.cameras, shared + chosen)
+            proposal = propose(self._model, self._rig.cameras, self._rig.known_lenses(self.estimate), shared + chosen)
         except UnsoundPredictionError as error:
             self._warn(f"A window gave no points: {error}.")
             return Proposal({})
@@ -77,27 +86,22 @@ class Backend:
             proposal, agree = proposal.joined(shared[0])
         for shot in chosen:
             shot.surfaces = {camera: view.surface for camera, view in proposal.views[shot.instant].items()}
-        # A window that sees the shared keyframe differently cannot say where the others are from there.
-        return proposal if agree else Proposal({shot.instant: proposal.views[shot.instant] for shot in chosen})
+        if not agree:  # a pass that sees the shared keyframe differently cannot say where the others are from there
+            del proposal.views[shared[0].instant]
+        return proposal
 
-    def _place(self, shots: Sequence[Shot], proposal: Proposal) -> list[Shot]:
+    def _place(self, graph: Graph, shots: Sequence[Shot], proposal: Proposal) -> list[Shot]:
         new = []
         for shot in shots:
-            if not self.pieces:
-                if self._can_begin(shot):
-                    self._begin(shot)
-                    new.append(shot)
-                continue
-            graph = self.pieces[-1].graph
             if fix := self._locate(graph, shot, proposal) if shot.keyframe else None:
-                for stray in self.strays:
+                for stray in self._strays:
                     stray.pictures, stray.surfaces = {}, {}
-                graph.shots += self.strays
-                self.strays = []
+                graph.shots += self._strays
+                self._strays = []
                 graph.add(shot, fix)
                 new.append(shot)
-            elif shot.keyframe or self.strays:
-                self.strays.append(shot)
+            elif shot.keyframe or self._strays:
+                self._strays.append(shot)
             else:
                 graph.shots.append(shot)
         return new
@@ -114,8 +118,8 @@ class Backend:
     def _can_begin(self, shot: Shot) -> bool:
         return bool(shot.surfaces.keys() & self.estimate.mounts.keys())
 
-    def _begin(self, shot: Shot) -> None:
-        self.pieces.append(Piece(Graph(self._rig, self.estimate, shot), self._config, self._keep_depth))
+    def _piece_from(self, shot: Shot) -> Piece:
+        return Piece(Graph(self._rig, self.estimate, shot), self._config, self._keep_depth)
 
     def _warn(self, line: str) -> None:
         if line not in self.warnings and len(self.warnings) < MAX_WARNINGS:

@@ -17,6 +17,7 @@ from fisheye3r_ros.mapping.surface import Surface
 SWEEPS = ((0.5, 13), (0.12, 7))  # reach in log range, and steps
 AGREEMENT = 0.04  # in log range
 STEEPEST = 0.08  # change of log range per cell; more is the slope that a network draws between two surfaces
+FLATTEST = 0.1  # deviation of log range
 FURTHEST = 12  # times the picture's median range
 
 
@@ -60,8 +61,10 @@ def confirmed(view: View, others: Sequence[View]) -> np.ndarray:
     surface = view.surface
     steepness = cv2.morphologyEx(np.log(surface.inverse_range), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) / 2
     keep = surface.valid & (steepness < STEEPEST) & (surface.inverse_range * FURTHEST > surface.typical)
-    keep &= np.isfinite(view.rays[..., 0])
-    if others:
+    keep &= np.isfinite(view.rays[..., 0]) & (not surface.refuted)
+    if not others:  # a camera that has not moved: the network's word is all there is
+        keep &= surface.confident & _has_relief(view)
+    else:
         points = view.rays[keep] / surface.inverse_range[keep, None]
         votes = np.zeros(len(points))
         for other in others:
@@ -85,6 +88,13 @@ def seen_from(view: View, ranges: np.ndarray, map_from_camera: np.ndarray) -> np
     closed = cv2.morphologyEx(nearness, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))  # coming closer opens cracks
     nearness = np.where(nearness > 0, nearness, closed)
     return 1 / np.where(nearness > 0, nearness, np.float32(np.nan))
+
+
+def _has_relief(view: View) -> bool:
+    """A sphere or a wall square to the camera is what a network says when it knows nothing."""
+    usable = view.surface.valid & (view.rays[..., 2] > 0.1)
+    logs = np.log(view.surface.predicted[usable])
+    return bool(usable.any() and min(logs.std(), (logs - np.log(view.rays[usable, 2])).std()) > FLATTEST)
 
 
 def _texture(surface: Surface) -> np.ndarray:

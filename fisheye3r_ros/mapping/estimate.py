@@ -143,7 +143,12 @@ class Estimate:
         self.poses.update(zip(problem.instants, state.poses, strict=True))
         self.mounts.update(zip(problem.cameras, state.mounts, strict=True))
         self.lenses.update(zip(problem.cameras, state.lenses, strict=True))
-        self.landmarks.update(problem.landmarks(state, bundle.information(state)))
+        for host, found in problem.landmarks(state, bundle.information(state)).items():
+            # Those that no match has measured go along with the others' change of scale.
+            measured = found.information > 0
+            self.landmarks[host] = replace(
+                found, inverse_range=np.where(measured, found.inverse_range, found.prior()[0])
+            )
         return dict(zip(tracks, np.split(bundle.errors(state), np.cumsum(problem.seen.counts)[:-1]), strict=True))
 
 

@@ -17,7 +17,7 @@ from fisheye3r_ros.mapping.odometry import add_keyframe
 from fisheye3r_ros.mapping.pairing import pair_up
 from fisheye3r_ros.mapping.results import Placement
 from fisheye3r_ros.mapping.rig import Rig
-from fisheye3r_ros.mapping.tracks import Matches, Shot
+from fisheye3r_ros.mapping.tracks import TRACK_LIFE, Matches, Shot
 
 RECENT = 6  # keyframes that keep their pictures, and that a local adjustment frees besides the new ones
 SURE = 80  # inliers past which no other way to place a keyframe is tried
@@ -131,10 +131,12 @@ class Graph:
         return [] if pose is None else self.estimate.placements(shot, pose)
 
     def forget_before(self, instant: int) -> None:
+        """Drop the older instants. The last few keyframes stay in the estimate, since tracks start in them."""
         estimate = self.estimate
         self.shots = [shot for shot in self.shots if shot.instant >= instant]
-        estimate.poses = {other: pose for other, pose in estimate.poses.items() if other >= instant}
-        estimate.landmarks = {host: found for host, found in estimate.landmarks.items() if host.instant >= instant}
+        oldest = min(sorted(other for other in estimate.poses if other < instant)[-TRACK_LIFE:])
+        estimate.poses = {other: pose for other, pose in estimate.poses.items() if other >= oldest}
+        estimate.landmarks = {host: found for host, found in estimate.landmarks.items() if host.instant >= oldest}
 
     def release_pictures(self) -> None:
         with_surfaces = [shot for shot in self.keyframes if shot.surfaces]

@@ -104,8 +104,7 @@ class Mapper:
         backend, window = self._backend, self.next_window(flush=True)
         if window:
             backend.extend(window)
-        while sum(shot.keyframe for shot in backend.strays) > 1:
-            backend.start_over(Proposal({}))
+        backend.start_over(Proposal({}), patience=2)
         if backend.pieces:
             backend.pieces[-1].polish()
             self._hand_over()

@@ -9,7 +9,7 @@ from fisheye3r_ros.config import MappingConfig
 from fisheye3r_ros.mapping.fusion import Fusion
 from fisheye3r_ros.mapping.graph import RECENT, Graph
 from fisheye3r_ros.mapping.results import DepthImage, Placement, Segment
-from fisheye3r_ros.mapping.tracks import Shot
+from fisheye3r_ros.mapping.tracks import TRACK_LIFE, Shot
 
 ACTIVE = 96  # keyframes that can still move; older ones leave only their poses and voxels
 WIDE = 32  # keyframes in an adjustment that also frees the calibration
@@ -63,8 +63,9 @@ class Piece:
     def polish(self) -> None:
         """Adjust all that can still move."""
         if self._config.refine:
+            held = TRACK_LIFE if self._placements else 0  # these tie the rest to what has retired
             for _ in range(2):
-                self.graph.adjust(ACTIVE, 5, calibrate=True)
+                self.graph.adjust(len(self.graph.keyframes) - held, 5, calibrate=True)
             self.graph.pull_surfaces(self.graph.keyframes)
         if self._count <= WIDE:
             self.graph.level()

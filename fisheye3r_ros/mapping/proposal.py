@@ -13,13 +13,14 @@ from fisheye3r_ros.geometry.grids import resized, shrunk
 from fisheye3r_ros.geometry.lens import Lens, fit_lens
 from fisheye3r_ros.geometry.transforms import compose, invert, length
 from fisheye3r_ros.mapping.cameras import Camera, Picture
-from fisheye3r_ros.mapping.surface import Surface
+from fisheye3r_ros.mapping.surface import Surface, spread
 from fisheye3r_ros.mapping.tracks import Shot
 from fisheye3r_ros.models.prediction import Predictor
 
 SURFACE_AREA = 66_000  # cells
 VOTES = 8  # keyframes on which a camera's type is decided
 SKY = 0.02  # inverse range, relative to the scene's
+DOUBTFUL = 0.2  # share of a picture
 ROUGHEST = 0.6  # see `_roughness`; white noise scores above 1
 LENS_MISFIT = np.radians(8)
 JOIN_MISFIT = 0.25  # typical gap in log range between two passes over one picture
@@ -42,10 +43,11 @@ class Proposal:
 
     def joined(self, shared: Shot) -> tuple[Proposal, bool]:
         """In the unit of the surfaces that `shared` already has, and whether the two passes agree on their shape."""
-        gaps = []
-        for camera, old in shared.surfaces.items():
-            new = self.views[shared.instant][camera].surface
-            gaps.append(np.log(new.inverse_range / old.inverse_range)[new.valid & old.valid][::7])
+        gaps = [np.empty(0)]
+        for camera, view in self.views[shared.instant].items():
+            if old := shared.surfaces.get(camera):
+                unit = np.median((old.predicted / old.inverse_range)[::4, ::4])
+                gaps.append(np.log(view.surface.predicted / old.predicted * unit)[view.surface.valid & old.valid][::7])
         gap = np.concatenate(gaps)
         if not len(gap):
             return self, False
@@ -59,7 +61,7 @@ class Proposal:
             }
             for instant, cameras in self.views.items()
         }
-        return Proposal(views), bool(np.median(np.abs(gap - np.median(gap))) < JOIN_MISFIT)
+        return Proposal(views), spread(gap) < JOIN_MISFIT
 
     def motion(self, start: int, end: int, mounts: Mapping[str, np.ndarray]) -> np.ndarray | None:
         """The rig's pose at `end` seen from `start`, by the first mounted camera that the network saw at both."""
@@ -70,31 +72,33 @@ class Proposal:
         return None
 
 
-def propose(model: Predictor, cameras: Mapping[str, Camera], shots: Sequence[Shot]) -> Proposal:
+def propose(
+    model: Predictor, cameras: Mapping[str, Camera], lenses: Mapping[str, Lens], shots: Sequence[Shot]
+) -> Proposal:
     views = [(shot, name, shot.pictures[name]) for shot in shots for name in cameras if name in shot.pictures]
     _vote(model, [(cameras[name], picture) for shot, name, picture in views if not shot.surfaces])
     prediction = model(
         [picture.rgb for _, _, picture in views],
         fisheye=[bool(cameras[name].fisheye) for _, name, _ in views],
-        lenses=[cameras[name].lens for _, name, _ in views],
+        lenses=[lenses.get(name) for _, name, _ in views],
         poses=[cameras[name].given_mount if shot is shots[0] else None for shot, name, _ in views],
     )
     points = [points[valid] for points, valid in zip(prediction.points, prediction.valid, strict=True)]
     if not all(np.isfinite(array).all() for array in (prediction.poses, *points)):
         raise UnsoundPredictionError("the network's output is not finite")
 
-    proposal, flaws = Proposal({shot.instant: {} for shot in shots}), []
+    proposal = Proposal({shot.instant: {} for shot in shots})
     for i, (shot, name, picture) in enumerate(views):
-        valid = (
-            prediction.valid[i]
-            & (prediction.depth[i] > 0)
-            & (resized(picture.footprint, prediction.valid[i].shape) > 0)
-        )
-        lens, misfit = _lens(prediction.rays[i], valid, picture, bool(cameras[name].fisheye))
-        surface = _surface(prediction.depth[i], valid, picture)
-        proposal.views[shot.instant][name] = ViewGuess(surface, prediction.poses[i].astype(float), lens)
-        flaws.append(not (misfit < LENS_MISFIT and _roughness(surface) < ROUGHEST))
-    if np.mean(flaws) > 0.5:
+        lit = resized(picture.footprint, prediction.valid[i].shape) > 0
+        valid = lit & prediction.valid[i] & (prediction.depth[i] > 0)
+        lens = _lens(prediction.rays[i], valid, picture, bool(cameras[name].fisheye))
+        if (
+            lens
+            and _roughness(surface := _surface(prediction.depth[i], prediction.confidence[i], valid, picture))
+            < ROUGHEST
+        ):
+            proposal.views[shot.instant][name] = ViewGuess(surface, prediction.poses[i].astype(float), lens)
+    if sum(map(len, proposal.views.values())) < len(views) / 3:
         raise UnsoundPredictionError("the network's rays fit no lens, or its depth is noise")
     return proposal
 
@@ -111,22 +115,25 @@ def _vote(model: Predictor, pictures: Sequence[tuple[Camera, Picture]]) -> None:
             camera.votes.append(float(vote))
 
 
-def _lens(rays: np.ndarray, valid: np.ndarray, picture: Picture, fisheye: bool) -> tuple[Lens, float]:
-    """The lens that the rays suggest, and how far they typically are from it in radians."""
+def _lens(rays: np.ndarray, valid: np.ndarray, picture: Picture, fisheye: bool) -> Lens | None:
+    """The lens that has these rays, if any has."""
     shape = (32, 32)
     rays, valid = resized(rays, shape), resized(valid.astype(np.float32), shape) > 0.99
     lens = fit_lens(rays, *picture.size, valid, fisheye=fisheye)
-    if valid.sum() < 20 or not lens.fx > 1:
-        return lens, np.inf
-    return lens, float(np.median(np.nan_to_num(length(lens.rays(*shape) - rays)[valid], nan=np.pi)))
+    if valid.sum() < 20 or not 0.05 < lens.fx / lens.width < 20:
+        return None
+    misfit = np.median(np.nan_to_num(length(lens.rays(*shape) - rays)[valid], nan=np.pi))
+    return lens if misfit < LENS_MISFIT else None
 
 
-def _surface(depth: np.ndarray, valid: np.ndarray, picture: Picture) -> Surface:
+def _surface(depth: np.ndarray, confidence: np.ndarray, valid: np.ndarray, picture: Picture) -> Surface:
     size = shrunk(picture.size, SURFACE_AREA)
     nearness = 1 / np.where(valid, depth, 1).astype(np.float32)
-    nearness[~valid] = SKY * np.median(nearness[valid]) if valid.any() else 1
-    colours = cv2.resize(picture.rgb, size, interpolation=cv2.INTER_AREA)
-    return Surface(picture.size, colours, cv2.resize(nearness, size), cv2.resize(valid.astype(np.float32), size) > 0.99)
+    nearness[~valid] = SKY * np.median(nearness[valid])
+    nearness, colours = cv2.resize(nearness, size), cv2.resize(picture.rgb, size, interpolation=cv2.INTER_AREA)
+    confident = confidence >= np.quantile(confidence[valid], DOUBTFUL)
+    masks = (cv2.resize(mask.astype(np.float32), size) > 0.99 for mask in (valid, confident))
+    return Surface(picture.size, colours, nearness, nearness, next(masks), next(masks))
 
 
 def _roughness(surface: Surface) -> float:

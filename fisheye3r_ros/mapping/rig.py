@@ -17,7 +17,7 @@ from fisheye3r_ros.mapping.pairing import pair_up, two_view_fix
 from fisheye3r_ros.mapping.proposal import Proposal
 from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot, in_both
 
-GUESSES = 16  # network views per camera that first guesses are made from
+GUESSES = 10  # network views per camera that first guesses are made from
 MIN_PARALLAX = 0.1  # path length over scene range, before motion says how a camera is turned
 MOUNT_SPREAD = 0.3  # radians, and scene ranges
 
@@ -41,15 +41,21 @@ class Rig:
         a, b = self.cameras[first].given_mount, self.cameras[second].given_mount
         return 0.0 if a is None or b is None else float(length(a[:3, 3] - b[:3, 3]))
 
+    def known_lenses(self, estimate: Estimate) -> dict[str, Lens]:
+        """Those worth telling the network: the given ones, and those that its own guesses have finished with."""
+        found = {
+            name: estimate.lenses[name] for (name, _), guesses in self._lens_guesses.items() if len(guesses) == GUESSES
+        }
+        return found | {name: camera.lens for name, camera in self.cameras.items() if camera.lens}
+
     def learn(self, estimate: Estimate, proposal: Proposal) -> bool:
         """Take in what the user has given and the network has guessed. Returns whether the calibration jumped."""
-        jumped = self._take_given(estimate)
-        for views in proposal.views.values():
+        jumped = self._learn_lenses(estimate, proposal) | self._take_given_mounts(estimate)
+        for views in filter(None, proposal.views.values()):
             if not estimate.mounts:  # the first camera is the rig
                 estimate.mounts[next(iter(views))] = BODY_FROM_OPTICAL
             anchor = next((camera for camera in estimate.mounts if camera in views), None)
             for name, view in views.items():
-                jumped |= self._guess_lens(estimate, name, view.lens)
                 if anchor and name not in estimate.mounts:
                     guess = estimate.mounts[anchor] @ invert(views[anchor].pose) @ view.pose
                     self._mount_guesses[name] = [*self._mount_guesses[name][1 - GUESSES :], guess]
@@ -80,18 +86,26 @@ class Rig:
         self.lens_priors = {name: estimate.lenses[name] for name in self.lens_priors}
         self.mount_priors = {name: (estimate.mounts[name], prior[1]) for name, prior in self.mount_priors.items()}
 
-    def _take_given(self, estimate: Estimate) -> bool:
-        jumped = False
+    def _learn_lenses(self, estimate: Estimate, proposal: Proposal) -> bool:
+        before = dict(estimate.lenses)
         for name, camera in self.cameras.items():
-            if camera.lens and camera.lens != estimate.lenses.get(name):
-                estimate.lenses[name], jumped = camera.lens, True
+            if camera.lens:
+                estimate.lenses[name] = camera.lens
                 self.lens_priors.pop(name, None)
-        given = {name: camera.given_mount for name, camera in self.cameras.items() if camera.given_mount is not None}
+                continue
+            for views in proposal.views.values():
+                if name in views:
+                    self._guess_lens(estimate, name, views[name].lens)
+        return estimate.lenses != before
+
+    def _take_given_mounts(self, estimate: Estimate) -> bool:
+        jumped = False
+        given = {name: mount for name in estimate.lenses if (mount := self.cameras[name].given_mount) is not None}
         if given and not self.has_base and estimate.mounts:
             # Mounts that come late move the rig's frame, and must leave the cameras where they are.
             common = next((name for name in estimate.mounts if name in given), None)
             if common is None:
-                return jumped
+                return False
             new_from_old = given[common] @ invert(estimate.mounts[common])
             estimate.poses = {instant: pose @ invert(new_from_old) for instant, pose in estimate.poses.items()}
             estimate.mounts, self.mount_priors = {}, {}
@@ -103,17 +117,16 @@ class Rig:
                 self.mount_priors.pop(name, None)
         return jumped
 
-    def _guess_lens(self, estimate: Estimate, name: str, lens: Lens) -> bool:
+    def _guess_lens(self, estimate: Estimate, name: str, lens: Lens) -> None:
         guesses = self._lens_guesses[name, self.cameras[name].fisheye]
-        if self.cameras[name].given_lens or len(guesses) == GUESSES or not lens.fx > 1:
-            return False
+        if len(guesses) == GUESSES:
+            return
         guesses.append(lens_unknowns.as_kannala_brandt(lens))
         values = np.median([lens_unknowns.values(guess) for guess in guesses], 0)
         values[2:4] = (lens.width - 1) / 2, (lens.height - 1) / 2  # nearer the truth than any network's centre
         self.lens_priors[name] = lens_unknowns.moved(guesses[0], values - lens_unknowns.values(guesses[0]))
         if len(guesses) == 1:
             estimate.lenses[name] = self.lens_priors[name]
-        return len(guesses) == 1
 
 
 def _by_shared_view(estimate: Estimate, name: str, shot: Shot) -> np.ndarray | None:

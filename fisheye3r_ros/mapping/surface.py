@@ -9,14 +9,19 @@ import numpy as np
 from fisheye3r_ros.geometry.grids import Size, nearest, resized, spread_over
 
 MIN_TRACKS = 8
+MEASURED = 0.1  # relative deviation of a landmark's range
+RELIEF = 0.25  # typical spread of the landmarks' log ranges, from which they can tell a shape from none
 
 
 @dataclass(frozen=True, eq=False)
 class Surface:
     size: Size  # of the picture that the grids span
     colours: np.ndarray
-    inverse_range: np.ndarray  # positive everywhere, and small in the sky
+    predicted: np.ndarray  # inverse range: positive everywhere, and small in the sky
+    inverse_range: np.ndarray  # the same, corrected
     valid: np.ndarray
+    confident: np.ndarray
+    refuted: bool = False  # the tracks show another shape
 
     @property
     def typical(self) -> float:
@@ -32,19 +37,23 @@ class Surface:
         return replace(self, inverse_range=self.inverse_range / np.float32(factor))
 
     def pulled(self, pixels: np.ndarray, inverse_range: np.ndarray, deviation: np.ndarray) -> Surface:
-        """The surface bent smoothly on to those landmarks whose range the tracks have measured."""
+        """The prediction bent smoothly on to those landmarks whose range the tracks have measured."""
         usable = (inverse_range > 0) & (nearest(self.valid, pixels, self.size, 0) > 0)
-        measured = usable & (deviation < 0.1)
-        chosen = measured if measured.sum() >= MIN_TRACKS else usable
-        if chosen.sum() < MIN_TRACKS:
-            return self
-        gaps = np.log(inverse_range[chosen] / self.at(pixels[chosen]))
-        shift = np.median(gaps)
-        if chosen is not measured:
-            return self.scaled(np.exp(-shift))
+        measured = usable & (deviation < MEASURED)
+        if measured.sum() < MIN_TRACKS:
+            enough = usable.sum() >= MIN_TRACKS
+            return self.scaled(np.median(self.at(pixels[usable]) / inverse_range[usable])) if enough else self
+        pixels, logs = pixels[measured], np.log(inverse_range[measured])
+        gaps = logs - np.log(nearest(self.predicted, pixels, self.size))
         # Corners sit on silhouettes, where the network may have put them on the other side.
-        field = np.full((1, 1), shift, np.float32)
+        field = np.full((1, 1), np.median(gaps), np.float32)
         for tolerance in (0.3, 0.12):
-            weights = 1 / (1 + ((gaps - nearest(field, pixels[chosen], self.size)) / tolerance) ** 2)
-            field = spread_over(pixels[chosen], gaps, self.size, weights)
-        return replace(self, inverse_range=self.inverse_range * np.exp(resized(field, self.valid.shape)))
+            weights = 1 / (1 + ((gaps - nearest(field, pixels, self.size)) / tolerance) ** 2)
+            field = spread_over(pixels, gaps, self.size, weights)
+        refuted = len(logs) >= 4 * MIN_TRACKS and spread(logs) > RELIEF and spread(gaps) > 0.9 * spread(logs)
+        return replace(self, inverse_range=self.predicted * np.exp(resized(field, self.valid.shape)), refuted=refuted)
+
+
+def spread(values: np.ndarray) -> float:
+    """The median distance from the median."""
+    return float(np.median(np.abs(values - np.median(values))))

@@ -12,12 +12,11 @@ from fisheye3r_ros.mapping.cameras import Picture
 from fisheye3r_ros.mapping.estimate import MIN_INLIERS, Estimate, Fix
 from fisheye3r_ros.mapping.features import detect, predict_warp
 from fisheye3r_ros.mapping.odometry import add_keyframe, nearness_field
-from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot, follow_tracks, in_both, pixels_of
+from fisheye3r_ros.mapping.tracks import TRACK_LIFE, Corners, Matches, Shot, follow_tracks, in_both, pixels_of
 
 KEYFRAME_SURVIVAL = 0.6  # share of the last keyframe's tracks
 KEYFRAME_SHIFT = 0.05  # typical movement of its corners, in image diagonals
 KEYFRAME_INTERVAL = 1_000_000_000  # ns; keeps the cloud of a robot that stands still fresh
-TRACK_LIFE = 12  # keyframes; a followed patch drifts off its corner
 HANDOVER = 2  # keyframes for which an old track and its successor both live
 
 

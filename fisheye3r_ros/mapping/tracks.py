@@ -11,6 +11,8 @@ from fisheye3r_ros.mapping.cameras import Picture
 from fisheye3r_ros.mapping.features import follow
 from fisheye3r_ros.mapping.surface import Surface
 
+TRACK_LIFE = 12  # keyframes; a followed patch drifts off its corner
+
 
 @dataclass(frozen=True, eq=False)
 class Corners:
