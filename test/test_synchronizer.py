@@ -41,6 +41,11 @@ def test_a_dead_camera_delays_the_others_for_a_while_and_may_come_back():
     assert synchronizer.dropped == {"b": 1}
 
 
+def test_a_pause_of_all_cameras_is_the_death_of_none():
+    arrivals = [(camera, time) for time in (0, 10_000, 20_000) for camera in "ab"]
+    assert feed(Synchronizer("ab", 0.01, give_up=3), arrivals) == [arrivals[:2], arrivals[2:4], arrivals[4:]]
+
+
 def test_a_small_step_back_drops_the_frame_and_a_large_one_starts_afresh():
     synchronizer = Synchronizer("ab", 0.05)
     feed(synchronizer, [("a", 5000), ("b", 5000), ("a", 5200), ("a", 5100), ("a", 5200)])

@@ -18,7 +18,7 @@ BACKGROUND = (24, 27, 33)
 _PATH_COLOURS = ((255, 140, 20), (40, 200, 255), (255, 80, 170), (150, 240, 70), (255, 235, 60), (180, 140, 255))
 _OVERSAMPLING = 2
 _MAX_POINTS = 600_000
-_NEAR, _FAR = 1.2, 50  # the eye's distance in diameters of the map; from afar there is no perspective
+_NEAR, _FAR = 0.9, 50  # the eye's distance in diameters of the map; from afar there is no perspective
 
 
 def path_colour(index: int) -> tuple[int, int, int]:
@@ -59,9 +59,10 @@ class CloudView:
         def merit(angles: tuple[float, float]) -> float:
             turn, elevation = angles
             viewpoint = self._frame(heading + turn, elevation, _NEAR, width // 12, height // 12)
-            return self._on_show(viewpoint) * (1 + length(ahead) * np.cos(turn) / 2) * np.cos(elevation)
+            # Surfaces look their best from near the direction in which they were seen.
+            return self._on_show(viewpoint) * np.exp(6 * length(ahead) * np.cos(turn) * np.cos(elevation))
 
-        turn, elevation = max(product(np.radians(np.arange(-165, 180, 30)), np.radians([28, 40, 55])), key=merit)
+        turn, elevation = max(product(np.radians(np.arange(-165, 180, 30)), np.radians([18, 28, 40, 55])), key=merit)
         return self._draw(self._frame(heading + turn, elevation, _NEAR, width, height))
 
     def plan(self, width: int, height: int) -> tuple[np.ndarray, float]:
@@ -139,8 +140,10 @@ def _ceiling(cloud: Cloud, route: np.ndarray) -> float:
 
 def _spacing(points: np.ndarray) -> np.ndarray:
     """The gap that each point has to fill. A stray point gets no more than the sparser surfaces."""
-    gaps = cKDTree(points, balanced_tree=False).query(points, k=[min(5, len(points))], eps=0.5)[0][:, 0]
-    return np.minimum(gaps, np.percentile(gaps, 90))
+    tree, gaps = cKDTree(points, balanced_tree=False, compact_nodes=False), np.empty(len(points))
+    # In the tree's own order, the queries stay in the cache.
+    gaps[tree.indices] = tree.query(points[tree.indices], k=[min(5, len(points))], eps=1)[0][:, 0]
+    return np.minimum(gaps, np.percentile(gaps, 85))
 
 
 def _splat(cloud: Cloud, spacing: np.ndarray, viewpoint: _Viewpoint) -> tuple[np.ndarray, np.ndarray]:
@@ -149,7 +152,7 @@ def _splat(cloud: Cloud, spacing: np.ndarray, viewpoint: _Viewpoint) -> tuple[np
     pixels, depth = viewpoint.see(cloud.points)
     seen = np.flatnonzero(lens.contains(pixels))
     seen = seen[np.argsort(depth[seen])]
-    radii = np.clip(0.7 * lens.fx * spacing[seen] / depth[seen], 1, 9).round().astype(int)
+    radii = np.clip(0.7 * lens.fx * spacing[seen] / depth[seen], 1, 7).round().astype(int)
     nearest = np.full((lens.height, lens.width), len(seen), np.float32)
     for radius in np.unique(radii):
         ranks, layer = np.flatnonzero(radii == radius)[::-1], np.full_like(nearest, len(seen))
@@ -157,7 +160,7 @@ def _splat(cloud: Cloud, spacing: np.ndarray, viewpoint: _Viewpoint) -> tuple[np
         disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1,) * 2)
         np.minimum(nearest, cv2.erode(layer, disc), out=nearest)
     rank = nearest.astype(np.int32)
-    picture = np.vstack([_brightened(cloud.colours[seen]), [BACKGROUND]]).astype(np.uint8)[rank]
+    picture = np.vstack([_brightened(cloud.colours[seen]), np.array([BACKGROUND], np.uint8)])[rank]
     # Darken what lies just behind an edge, which shows shape where the colours do not.
     far = depth[seen[-1]] if len(seen) else 0
     z = np.append(depth[seen], far).astype(np.float32)[rank]
@@ -169,4 +172,4 @@ def _splat(cloud: Cloud, spacing: np.ndarray, viewpoint: _Viewpoint) -> tuple[np
 def _brightened(colours: np.ndarray) -> np.ndarray:
     """Lifts a dim scene off the dark background."""
     level = np.clip(colours.mean() / 255 if len(colours) else 0.5, 0.1, 0.5)
-    return 255 * (colours / 255) ** (np.log(0.5) / np.log(level))
+    return (255 * np.linspace(0, 1, 256) ** (np.log(0.5) / np.log(level))).astype(np.uint8)[colours]

@@ -18,7 +18,7 @@ class Synchronizer(Generic[Item]):
     """Gives out each frame once, with the nearest frames of the other cameras if they are within `tolerance`.
 
     An instant waits for a camera until the others are `patience` seconds past it, and not at all for one that has
-    been silent for `give_up` seconds. All times are the frames' own stamps, so a replay gives the same groups.
+    missed `give_up` seconds of instants. All times are the frames' own stamps, so a replay gives the same groups.
     """
 
     def __init__(
@@ -80,7 +80,7 @@ class Synchronizer(Generic[Item]):
 
     def _worth_waiting(self, camera: str, stamp: int) -> bool:
         heard = self._recent[camera][-1] if camera in self._recent else self._first or 0
-        return self._newest() - stamp <= self._patience and stamp - heard <= self._give_up
+        return self._newest() - stamp <= self._patience and self._released - heard <= self._give_up
 
     def _reach(self, camera: str) -> float:
         """Past half this camera's period, another's frame belongs with its next one, whatever the tolerance."""
