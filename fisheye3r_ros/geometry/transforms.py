@@ -29,6 +29,11 @@ def invert(pose: np.ndarray) -> np.ndarray:
     return compose(back, -(back @ pose[..., :3, 3:])[..., 0])
 
 
+def stretched(pose: np.ndarray, factor: float) -> np.ndarray:
+    """The same pose in a unit that makes all lengths `factor` times as large."""
+    return compose(pose[..., :3, :3], factor * pose[..., :3, 3])
+
+
 def transform(pose: np.ndarray, points: np.ndarray) -> np.ndarray:
     return points @ pose[:3, :3].T + pose[:3, 3]
 

@@ -17,7 +17,8 @@ from fisheye3r_ros.mapping.surface import Surface
 SWEEPS = ((0.5, 13), (0.12, 7))  # reach in log range, and steps
 AGREEMENT = 0.04  # in log range
 STEEPEST = 0.08  # change of log range per cell; more is the slope that a network draws between two surfaces
-FLATTEST = 0.1  # deviation of log range
+FLATTEST = 0.25  # deviation of log range
+FITTING = 0.08  # a misfit at which the tracks bear out even a flat prediction
 FURTHEST = 12  # times the picture's median range
 
 
@@ -62,8 +63,9 @@ def confirmed(view: View, others: Sequence[View]) -> np.ndarray:
     steepness = cv2.morphologyEx(np.log(surface.inverse_range), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) / 2
     keep = surface.valid & (steepness < STEEPEST) & (surface.inverse_range * FURTHEST > surface.typical)
     keep &= np.isfinite(view.rays[..., 0]) & (not surface.refuted)
+    keep &= surface.misfit < FITTING or _has_relief(view)
     if not others:  # a camera that has not moved: the network's word is all there is
-        keep &= surface.confident & _has_relief(view)
+        keep &= surface.confident
     else:
         points = view.rays[keep] / surface.inverse_range[keep, None]
         votes = np.zeros(len(points))

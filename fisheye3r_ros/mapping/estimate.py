@@ -10,7 +10,7 @@ import numpy as np
 from fisheye3r_ros.geometry.bundle import Beliefs, Bundle, Observations, Unknowns
 from fisheye3r_ros.geometry.lens import Lens
 from fisheye3r_ros.geometry.solver import minimise
-from fisheye3r_ros.geometry.transforms import invert, length
+from fisheye3r_ros.geometry.transforms import invert, length, stretched
 from fisheye3r_ros.mapping.results import Placement
 from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot, kept
 
@@ -71,6 +71,13 @@ class Estimate:
     def placements(self, shot: Shot, pose: np.ndarray) -> list[Placement]:
         mounted = [camera for camera in shot.stamps if camera in self.mounts]
         return [Placement(camera, shot.stamps[camera], pose @ self.mounts[camera]) for camera in mounted]
+
+    def rescale(self, factor: float) -> None:
+        self.poses = {instant: stretched(pose, factor) for instant, pose in self.poses.items()}
+        self.landmarks = {
+            host: Landmarks(old.inverse_range / factor, old.information * factor**2, old.guess)
+            for host, old in self.landmarks.items()
+        }
 
     def usable(self, tracks: Sequence[Matches]) -> list[Matches]:
         return [

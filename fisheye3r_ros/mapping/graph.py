@@ -9,7 +9,7 @@ from itertools import permutations
 import numpy as np
 
 from fisheye3r_ros.geometry.consensus import ground_normal
-from fisheye3r_ros.geometry.transforms import compose, invert, length, normalised, to_step
+from fisheye3r_ros.geometry.transforms import compose, invert, length, normalised, stretched
 from fisheye3r_ros.mapping.estimate import OUTLIER, Estimate, Fix, Landmarks
 from fisheye3r_ros.mapping.features import grid_rays
 from fisheye3r_ros.mapping.linking import link
@@ -17,6 +17,7 @@ from fisheye3r_ros.mapping.odometry import add_keyframe
 from fisheye3r_ros.mapping.pairing import pair_up
 from fisheye3r_ros.mapping.results import Placement
 from fisheye3r_ros.mapping.rig import Rig
+from fisheye3r_ros.mapping.scale import stereo_scale, turning_shows_scale
 from fisheye3r_ros.mapping.tracks import TRACK_LIFE, Matches, Shot
 
 RECENT = 6  # keyframes that keep their pictures, and that a local adjustment frees besides the new ones
@@ -89,7 +90,19 @@ class Graph:
             for shot in keyframes:
                 sifted = [m[errors[m] < limit] if m in errors else m for m in shot.matches]
                 shot.matches = [matches for matches in sifted if len(matches)]
-            self.metric = self.metric or self._scale_is_measured(keyframes)
+            self.metric = self.metric or (calibrate and turning_shows_scale(self.estimate, self.rig, keyframes))
+
+    def make_metric(self, shot: Shot) -> bool:
+        """Try to measure the scale at a keyframe, and put the map into metres. Returns whether that happened."""
+        scale = None if self.metric else stereo_scale(self.estimate, self.rig, shot)
+        if scale is None:
+            return False
+        self.metric = True
+        self.estimate.rescale(scale)
+        for other in self.shots:
+            other.motion = stretched(other.motion, scale)
+            other.surfaces = {camera: surface.scaled(scale) for camera, surface in other.surfaces.items()}
+        return True
 
     def pull_surfaces(self, shots: Sequence[Shot]) -> None:
         for shot in shots:
@@ -176,13 +189,3 @@ class Graph:
             if matches.camera == matches.host.camera:
                 votes[matches.camera] += int(np.sign(OUTLIER - error).sum())
         return [camera for camera in self.rig.mount_priors if votes[camera] < 0]
-
-    def _scale_is_measured(self, keyframes: Sequence[Shot]) -> bool:
-        """Baselines show in matches between their two cameras, or else in how the cameras swing round a turn."""
-        tracks = [matches for shot in keyframes for matches in shot.matches]
-        if sum(len(m) for m in tracks if self.rig.baseline(m.camera, m.host.camera) > 0.01) >= 30:
-            return True
-        cameras = {matches.camera for matches in tracks}
-        poses = np.array([self.estimate.poses[shot.instant] for shot in keyframes])
-        turned = length(to_step(invert(poses[0]) @ poses)[:, 3:]).max()
-        return bool(turned > np.pi / 4 and any(self.rig.baseline(a, b) > 0.1 for a, b in permutations(cameras, 2)))

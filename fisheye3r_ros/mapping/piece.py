@@ -38,6 +38,7 @@ class Piece:
                 graph.adjust(WIDE, 8, calibrate=True)
                 graph.pull_surfaces(new)
         if refine:
+            wide |= not self._placements and graph.make_metric(new[-1])
             graph.link(new)
             graph.adjust(WIDE if wide else len(new) + RECENT, 6 if wide else 3, calibrate=wide)
             graph.pull_surfaces(graph.keyframes[-WIDE:] if wide else new)

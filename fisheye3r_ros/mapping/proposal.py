@@ -11,7 +11,7 @@ import numpy as np
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.geometry.grids import resized, shrunk
 from fisheye3r_ros.geometry.lens import Lens, fit_lens
-from fisheye3r_ros.geometry.transforms import compose, invert, length
+from fisheye3r_ros.geometry.transforms import invert, length, stretched
 from fisheye3r_ros.mapping.cameras import Camera, Picture
 from fisheye3r_ros.mapping.surface import Surface, spread
 from fisheye3r_ros.mapping.tracks import Shot
@@ -54,9 +54,7 @@ class Proposal:
         scale = float(np.exp(np.median(gap)))
         views = {
             instant: {
-                camera: replace(
-                    view, surface=view.surface.scaled(scale), pose=compose(view.pose[:3, :3], scale * view.pose[:3, 3])
-                )
+                camera: replace(view, surface=view.surface.scaled(scale), pose=stretched(view.pose, scale))
                 for camera, view in cameras.items()
             }
             for instant, cameras in self.views.items()

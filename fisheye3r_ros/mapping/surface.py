@@ -10,7 +10,7 @@ from fisheye3r_ros.geometry.grids import Size, nearest, resized, spread_over
 
 MIN_TRACKS = 8
 MEASURED = 0.1  # relative deviation of a landmark's range
-RELIEF = 0.25  # typical spread of the landmarks' log ranges, from which they can tell a shape from none
+RELIEF = 0.25  # a misfit that refutes a prediction, if a constant range would fit no worse
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +21,7 @@ class Surface:
     inverse_range: np.ndarray  # the same, corrected
     valid: np.ndarray
     confident: np.ndarray
+    misfit: float = np.inf  # typical gap in log range between the prediction and the tracks, once there are enough
     refuted: bool = False  # the tracks show another shape
 
     @property
@@ -50,8 +51,10 @@ class Surface:
         for tolerance in (0.3, 0.12):
             weights = 1 / (1 + ((gaps - nearest(field, pixels, self.size)) / tolerance) ** 2)
             field = spread_over(pixels, gaps, self.size, weights)
-        refuted = len(logs) >= 4 * MIN_TRACKS and spread(logs) > RELIEF and spread(gaps) > 0.9 * spread(logs)
-        return replace(self, inverse_range=self.predicted * np.exp(resized(field, self.valid.shape)), refuted=refuted)
+        corrected = replace(self, inverse_range=self.predicted * np.exp(resized(field, self.valid.shape)))
+        if len(logs) < 4 * MIN_TRACKS:
+            return corrected
+        return replace(corrected, misfit=spread(gaps), refuted=spread(gaps) > max(RELIEF, 0.9 * spread(logs)))
 
 
 def spread(values: np.ndarray) -> float:

@@ -1,0 +1,61 @@
+"""Metric scale from the measured distances between a rig's cameras."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import permutations
+
+import numpy as np
+
+from fisheye3r_ros.geometry.grids import nearest
+from fisheye3r_ros.geometry.transforms import invert, length, to_step
+from fisheye3r_ros.mapping.estimate import Estimate
+from fisheye3r_ros.mapping.features import follow, predict_warp
+from fisheye3r_ros.mapping.rig import Rig
+from fisheye3r_ros.mapping.tracks import Shot
+
+TRIALS = (1, 2.5, 0.4, 6)  # metres per map unit; a network's guess can be several times off
+WITNESSES = 20
+CONSENSUS = 0.2  # in log scale
+MIN_BASELINE = 0.01  # metres
+MIN_DISPARITY = 2  # pixels
+TELLING_TURN = np.pi / 3
+
+
+def stereo_scale(estimate: Estimate, rig: Rig, shot: Shot) -> float | None:
+    """Metres per map unit, if enough landmarks that two of a keyframe's cameras see agree on it."""
+    cameras = sorted(shot.surfaces.keys() & shot.pictures.keys() & estimate.mounts.keys())
+    pairs = [pair for pair in permutations(cameras, 2) if rig.baseline(*pair) > MIN_BASELINE]
+    best = np.empty(0)
+    for trial in TRIALS if pairs else ():
+        logs = np.concatenate([_log_scales(estimate, shot, *pair, trial) for pair in pairs])
+        agree = logs[np.abs(logs - np.median(logs)) < CONSENSUS] if len(logs) else logs
+        if len(agree) > max(len(best), len(logs) / 2):
+            best = agree
+    return float(np.exp(np.median(best))) if len(best) >= WITNESSES else None
+
+
+def turning_shows_scale(estimate: Estimate, rig: Rig, keyframes: Sequence[Shot]) -> bool:
+    """Cameras that share no view still travel different paths round a turn, and adjustment fits the scale to those."""
+    cameras = {matches.camera for shot in keyframes for matches in shot.matches}
+    poses = np.array([estimate.poses[shot.instant] for shot in keyframes])
+    turned = length(to_step(invert(poses[0]) @ poses)[:, 3:]).max()
+    return bool(turned > TELLING_TURN and any(rig.baseline(*pair) > 0.1 for pair in permutations(cameras, 2)))
+
+
+def _log_scales(estimate: Estimate, shot: Shot, source: str, target: str, trial: float) -> np.ndarray:
+    """Triangulate the source's landmarks in metres, and compare with their ranges in the map."""
+    picture, lens, other = shot.pictures[source], estimate.lenses[source], estimate.lenses[target]
+    motion = invert(estimate.mounts[target]) @ estimate.mounts[source]
+    warp = predict_warp(lens, other, motion, shot.surfaces[source].inverse_range / trial)
+    pixels, nearness, _ = estimate.sightings(shot.tracks(source), estimate.map_from_camera(source, shot.instant))
+    chosen = (nearest(other.contains(warp), pixels, picture.size, 0) > 0) & (nearness > 0)
+    if not chosen.any():
+        return np.empty(0)
+    found, good = follow(picture, shot.pictures[target], pixels[chosen], warp)
+    rays, seen, baseline = lens.unproject(pixels[chosen]) @ motion[:3, :3].T, other.unproject(found), motion[:3, 3]
+    across = np.cross(seen, baseline)
+    per_metre = -(np.cross(seen, rays) * across).sum(1) / (length(across) ** 2 + 1e-12)
+    good &= (per_metre > 0) & (length(other.project(rays + per_metre[:, None] * baseline) - found) < 1.5)
+    good &= length(other.project(rays) - found) > MIN_DISPARITY
+    return np.log(nearness[chosen][good] / per_metre[good])
