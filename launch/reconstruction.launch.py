@@ -33,18 +33,19 @@ def nodes(context: LaunchContext) -> list[Node]:
     # The node converts text itself, so a folder called 2027 stays a name.
     parameters = {name: ParameterValue(given[name], value_type=str) for name in PARAMETERS if given[name]}
     clock = {"use_sim_time": True} if bag or given["use_sim_time"] == "true" else {}
+    rviz = given["rviz"] == "true"
     profile = "FASTRTPS_DEFAULT_PROFILES_FILE"
     mapping = Node(
         package="fisheye3r_ros",
         executable="replay_node" if bag else "reconstruction_node",
         name="fisheye3r",
-        arguments=[bag] if bag else [],
+        arguments=[bag, *["--wait-for-viewer"] * rviz] if bag else [],
         parameters=[source for source in (config, parameters | clock) if source],
         additional_env={profile: os.environ.get(profile, str(CONFIG / "fastdds.xml"))},
         output="screen",
         sigterm_timeout="30",  # it finishes the network pass in hand
     )
-    if given["rviz"] == "false":
+    if not rviz:
         return [mapping]
     view = ["-d", str(CONFIG / "fisheye3r.rviz")]
     return [mapping, Node(package="rviz2", executable="rviz2", arguments=view, parameters=[clock] if clock else [])]

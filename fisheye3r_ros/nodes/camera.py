@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -41,7 +42,7 @@ class Camera:
         self.lens: Lens | None = None
         self.received = 0
         self.unreadable = 0
-        self.heard = time.monotonic()
+        self.heard = math.inf  # when the last image came, or else when we began to listen
         self.calibration_problem = ""
         self._bad_frame = ("", 0.0)  # the latest one's cause and time
         self._stamp: int | None = None
@@ -54,6 +55,7 @@ class Camera:
         )
 
     def refresh(self) -> None:
+        self.heard = min(self.heard, time.monotonic())
         self._info.refresh()
         self.images.refresh()
 

@@ -54,8 +54,8 @@ def show(name: str, folder: Path) -> None:
         # The walk shows mapping with no calibration, and the drive a rig that gives metres.
         write_bag(scene, bag, calibrated=bool(scene.mounts))
         parameters = ["-p", "backbone:=compact", "-p", f"output_dir:={folder}", "-p", "overwrite:=true"]
-        command = [sys.executable, "-m", "fisheye3r_ros.nodes.replay", str(bag), "--ros-args", *parameters]
-        with subprocess.Popen(command) as node:
+        replay = [sys.executable, "-m", "fisheye3r_ros.nodes.replay", str(bag), "--wait-for-viewer"]
+        with subprocess.Popen([*replay, "--ros-args", *parameters]) as node:
             try:
                 while node.poll() is None:
                     rclpy.spin_once(listener, timeout_sec=0.1)

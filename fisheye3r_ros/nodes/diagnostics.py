@@ -13,6 +13,7 @@ from fisheye3r_ros.nodes.attachment import Attachment
 from fisheye3r_ros.nodes.camera import Camera
 from fisheye3r_ros.nodes.messages import header
 from fisheye3r_ros.nodes.pipeline import Pipeline
+from fisheye3r_ros.nodes.process import log
 from fisheye3r_ros.nodes.rig import Rig
 
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
@@ -116,11 +117,7 @@ class Diagnostics:
         for status in statuses:
             if self._logged.get(status.name) != status.message:
                 self._logged[status.name] = status.message
-                line = f"{status.name.partition(': ')[2]}: {status.message}"
-                if status.level == OK:  # rclpy allows each line of code only one severity
-                    logger.info(line)
-                else:
-                    logger.warning(line)
+                log(logger, f"{status.name.partition(': ')[2]}: {status.message}", warning=status.level != OK)
         for warning in self._warnings():
             if warning not in self._warned:
                 self._warned.add(warning)

@@ -46,6 +46,10 @@ class PoseOutput:
     def map_frame(self) -> str:
         return self.attachment.map_frame
 
+    @property
+    def tf_is_heard(self) -> bool:
+        return self._tf is None or self._tf.get_subscription_count() > 1  # we are one
+
     def restart(self) -> None:
         self.attachment.restart()
         self._forget_trail()

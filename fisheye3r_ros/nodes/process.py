@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import signal
 from collections.abc import Callable
+from typing import Any
 
 import rclpy
 from rclpy.logging import get_logger
 from rclpy.signals import SignalHandlerOptions
 
 from fisheye3r_ros.errors import Fisheye3RError
+
+
+class _RosLog(logging.Handler):
+    """Passes on what the library says of its downloads and choices."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        log(get_logger("fisheye3r"), record.getMessage(), warning=record.levelno > logging.INFO)
+
+
+def log(logger: Any, line: str, warning: bool) -> None:
+    if warning:  # rclpy allows each line of code only one severity
+        logger.warning(line)
+    else:
+        logger.info(line)
 
 
 def run(job: Callable[[], None]) -> int:
@@ -23,6 +39,9 @@ def run(job: Callable[[], None]) -> int:
             stopping = True
             raise KeyboardInterrupt
 
+    library = logging.getLogger("fisheye3r_ros")
+    library.setLevel(logging.INFO)
+    library.addHandler(_RosLog())
     signal.signal(signal.SIGINT, stop)
     signal.signal(signal.SIGTERM, stop)
     try:

@@ -33,6 +33,9 @@ from fisheye3r_ros.nodes.poses import PoseOutput
 from fisheye3r_ros.nodes.process import run
 from fisheye3r_ros.nodes.rig import Rig
 
+# Seconds that DDS may take to find the robot's TF publishers. Before then, the map could get the wrong child.
+DISCOVERY = 3.0
+
 
 def configured_cameras(config: Config) -> dict[str, str]:
     if not config.input.image_topics:
@@ -58,7 +61,7 @@ class ReconstructionNode(Node):
         self._live = live
         self.topics = choose_cameras(self.config)
         self.rig = Rig(self, self.topics, self.config, self._on_instants, self._on_rewind, live)
-        # TF is subscribed before the model loads, so that the robot's tree is known by the first image.
+        self._listen_from = time.monotonic() + (DISCOVERY if live else 0)  # the model loads meanwhile
         self.poses, self.clouds = PoseOutput(self, self.config.node), CloudOutput(self)
         self._model = load_predictor(self.config.model)
         self.get_logger().info(f"Running {self._model.name} on {self._model.device}, tokens: {self._model.tokens}.")
@@ -104,6 +107,8 @@ class ReconstructionNode(Node):
         return Mapper(self._model, list(self.topics), self.config.mapping)
 
     def _poll(self) -> None:
+        if time.monotonic() < self._listen_from:
+            return
         for camera in self.rig.cameras:
             camera.refresh()
         if self._live and self.rig.silent:

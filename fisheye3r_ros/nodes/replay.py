@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import sys
 import time
 from collections.abc import Callable
@@ -56,6 +57,11 @@ class Player:
                 self._publishers[topic] = node.create_publisher(TYPES[kind], topic, 10)
         self._clock = node.create_publisher(Clock, "/clock", 10)
         self._warnings: list[str] = []
+
+    def await_viewer(self) -> None:
+        """TF and ~/points are not latched, so a viewer that DDS has not found yet would miss the start."""
+        node = self._node
+        self._spin_until(lambda: node.clouds.points.get_subscription_count() and node.poses.tf_is_heard, DELIVERY)
 
     def play(self) -> None:
         statics = [topic for topic in self._publishers if topic.endswith("tf_static")]
@@ -113,19 +119,21 @@ class Player:
         return True
 
     def _await(self, what: str, arrived: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + DELIVERY
-        self._spin_until(lambda: arrived() or time.monotonic() > deadline)
+        self._spin_until(arrived, DELIVERY)
         if not arrived():
             raise Fisheye3RError(f"The node did not receive {what}. Check that DDS may use the loopback interface.")
 
-    def _spin_until(self, condition: Callable[[], bool]) -> None:
-        while not condition():
+    def _spin_until(self, condition: Callable[[], bool], seconds: float = math.inf) -> None:
+        deadline = time.monotonic() + seconds
+        while not condition() and time.monotonic() < deadline:
             self._executor.spin_once()
 
 
-def replay(path: Path) -> None:
-    with Bag(path) as bag, closing(ReconstructionNode(partial(_cameras_in, bag), live=False)) as node:
+def replay(path: Path, wait_for_viewer: bool) -> None:
+    with Bag(path.expanduser()) as bag, closing(ReconstructionNode(partial(_cameras_in, bag), live=False)) as node:
         player = Player(bag, node)
+        if wait_for_viewer:
+            player.await_viewer()
         player.play()
         player.save()
 
@@ -138,8 +146,9 @@ def _cameras_in(bag: Bag, config: Config) -> dict[str, str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="replay_node", description="Map a bag with the fisheye3r node, and save it.")
-    parser.add_argument("bag", type=Path, help="a bag's folder, or a .mcap, .db3 or .bag file")
-    return run(lambda: replay(parser.parse_args(remove_ros_args()[1:]).bag.expanduser()))
+    parser.add_argument("path", metavar="BAG", type=Path, help="a bag's folder, or a .mcap, .db3 or .bag file")
+    parser.add_argument("--wait-for-viewer", action="store_true", help="start once TF and ~/points have a subscriber")
+    return run(lambda: replay(**vars(parser.parse_args(remove_ros_args()[1:]))))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from fisheye3r_ros.config import Config
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.formats.calibration_files import Calibration, read_calibration
 from fisheye3r_ros.formats.shots import Shot
-from fisheye3r_ros.formats.tf_tree import TransformTree
+from fisheye3r_ros.formats.tf_tree import TransformTree, upright
 from fisheye3r_ros.formats.topics import optical_frames
 from fisheye3r_ros.mapping.mapper import Mapper
 from fisheye3r_ros.mapping.synchronizer import Synchronizer
@@ -53,7 +53,7 @@ class Rig:
 
     def calibrate(self, mapper: Mapper, tree: TransformTree) -> None:
         """A calibration file overrules CameraInfo and TF."""
-        mounts = self.calibration.mounts or tree.mounts(self.frames())[1]
+        mounts = self.calibration.mounts or upright(*tree.mounts(self.frames()))
         for camera in self.cameras:
             lens = self.calibration.lenses.get(camera.name, camera.lens)
             mapper.calibrate(camera.name, lens=lens, mount=mounts.get(camera.name))
