@@ -42,7 +42,7 @@ class Diagnostics:
     def _camera(self, camera: Camera, summary: CameraSummary) -> DiagnosticStatus:
         kind = {None: "unknown", True: "fisheye", False: "perspective"}[summary.fisheye]
         lens = "given" if summary.calibrated else "estimated"
-        if self._live and camera.silence:
+        if self._live and camera.silence and not camera.frame_problem:
             level, text = ERROR, camera.silence
         elif problem := camera.frame_problem or ("" if summary.calibrated else camera.calibration_problem):
             level, text = WARN, problem

@@ -64,7 +64,6 @@ class ReconstructionNode(Node):
         self._listen_from = time.monotonic() + (DISCOVERY if live else 0)  # the model loads meanwhile
         self.poses, self.clouds = PoseOutput(self, self.config.node), CloudOutput(self)
         self._model = load_predictor(self.config.model)
-        self.get_logger().info(f"Running {self._model.name} on {self._model.device}, tokens: {self._model.tokens}.")
         self.pipeline = Pipeline(self, self.config.node, self._new_mapper(), self.poses, self.clouds)
         attachment = self.poses.attachment if self.config.node.publish_tf else None
         self.diagnostics = Diagnostics(self, self.rig, self._model, self.pipeline, attachment, live)
