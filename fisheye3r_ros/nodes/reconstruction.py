@@ -18,13 +18,13 @@ from rclpy.node import Node
 from rclpy.parameter import Parameter
 from std_srvs.srv import Trigger
 
-from fisheye3r_ros.config import Config
+from fisheye3r_ros.config import Config, ModelConfig
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.formats.shots import Shot
 from fisheye3r_ros.formats.topics import name_cameras
-from fisheye3r_ros.jobs.choose_model import load_predictor
 from fisheye3r_ros.jobs.saving import save_map
 from fisheye3r_ros.mapping.mapper import Mapper
+from fisheye3r_ros.models.prediction import Predictor
 from fisheye3r_ros.nodes.clouds import CloudOutput
 from fisheye3r_ros.nodes.diagnostics import Diagnostics
 from fisheye3r_ros.nodes.parameters import declare_settings, read_settings
@@ -45,6 +45,12 @@ def configured_cameras(config: Config) -> dict[str, str]:
     return name_cameras(config.input.image_topics)
 
 
+def _load_model(config: ModelConfig) -> Predictor:
+    from fisheye3r_ros.jobs.choose_model import load_predictor  # torch takes seconds, so parameters are checked first
+
+    return load_predictor(config)
+
+
 class ReconstructionNode(Node):
     """For a single-threaded executor. A node that is not `live` is fed at its own pace, on simulated time."""
 
@@ -63,7 +69,7 @@ class ReconstructionNode(Node):
         self.rig = Rig(self, self.topics, self.config, self._on_instants, self._on_rewind, live)
         self._listen_from = time.monotonic() + (DISCOVERY if live else 0)  # the model loads meanwhile
         self.poses, self.clouds = PoseOutput(self, self.config.node), CloudOutput(self)
-        self._model = load_predictor(self.config.model)
+        self._model = _load_model(self.config.model)
         self.pipeline = Pipeline(self, self.config.node, self._new_mapper(), self.poses, self.clouds)
         attachment = self.poses.attachment if self.config.node.publish_tf else None
         self.diagnostics = Diagnostics(self, self.rig, self._model, self.pipeline, attachment, live)

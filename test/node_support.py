@@ -1,0 +1,132 @@
+"""A real node in a process of its own, and a ROS program that talks to it over DDS."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from contextlib import contextmanager
+from dataclasses import replace
+from tempfile import TemporaryFile
+
+import numpy as np
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray
+from nav_msgs.msg import Odometry, Path
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.qos import QoSProfile
+from sensor_msgs.msg import PointCloud2, PointField
+from tf2_msgs.msg import TFMessage
+
+from fisheye3r_ros.formats.messages import stamp_of
+from fisheye3r_ros.formats.tf_tree import pose_of
+from fisheye3r_ros.nodes.process import local_domain
+from fisheye3r_ros.nodes.subscription import LATCHED
+from fisheye3r_ros.samples import load_sample
+
+PATIENCE = 180  # seconds; only a failing test waits this long, however loaded the machine
+
+
+def drive(instants):
+    scene = load_sample("drive")
+    return replace(scene, views=[view for view in scene.views if view.index < instants])
+
+
+def read_cloud(message):
+    """Points, RGB colours and camera numbers, by the message's own description of its fields."""
+    kinds = {PointField.FLOAT32: "<f4", PointField.UINT8: "u1"}
+    layout = {field.name: (kinds[field.datatype], field.offset) for field in message.fields}
+    formats, offsets = zip(*layout.values(), strict=True)
+    record = np.dtype({"names": [*layout], "formats": formats, "offsets": offsets, "itemsize": message.point_step})
+    rows = np.frombuffer(message.data, record, message.width * message.height)
+    colours = rows["rgb"].copy().view("<u4")[:, None] >> np.array([16, 8, 0], np.uint32) & 255
+    return np.stack([rows[axis] for axis in "xyz"], -1), colours, rows["camera"]
+
+
+class Probe(Node):
+    """Keeps all that the node publishes."""
+
+    def __init__(self, context):
+        super().__init__("probe", context=context)
+        self.spinner = SingleThreadedExecutor(context=context)
+        self.spinner.add_node(self)
+        self.process = None
+        self.heard = defaultdict(list)
+        deep = QoSProfile(depth=1000)
+        for topic, kind, qos in [
+            ("/tf", TFMessage, deep),
+            ("/diagnostics", DiagnosticArray, deep),
+            ("/fisheye3r/points", PointCloud2, deep),
+            ("/fisheye3r/map", PointCloud2, LATCHED),
+            ("/fisheye3r/odometry", Odometry, deep),
+            ("/fisheye3r/path", Path, LATCHED),
+        ]:
+            self.create_subscription(kind, topic, self.heard[topic.split("/")[-1]].append, qos)
+
+    def start(self, module, *arguments, **parameters):
+        settings = [f"{name}:={value}" for name, value in {"backbone": "compact", **parameters}.items()]
+        flags = [word for setting in settings for word in ("-p", setting)]
+        self._log = TemporaryFile()  # noqa: SIM115
+        command = [sys.executable, "-m", f"fisheye3r_ros.nodes.{module}", *map(str, arguments), "--ros-args", *flags]
+        self.process = subprocess.Popen(command, stdout=self._log, stderr=subprocess.STDOUT)
+
+    def log(self):
+        return os.pread(self._log.fileno(), 1 << 20, 0).decode()
+
+    def wait(self, condition):
+        deadline = time.monotonic() + PATIENCE
+        while not (result := condition()):
+            assert time.monotonic() < deadline, f"Timed out. The node said:\n{self.log()}"
+            assert self.process.poll() is None or condition(), f"The node ended. It said:\n{self.log()}"
+            self.spinner.spin_once(timeout_sec=0.05)
+        return result
+
+    def finish(self, stop=None):
+        """The node's exit status, once it has ended and its last messages are taken."""
+        if stop:
+            self.process.send_signal(stop)
+        self.wait(lambda: self.process.poll() is not None)
+        count = -1
+        while count < (count := sum(map(len, self.heard.values()))):
+            self.spinner.spin_once(timeout_sec=0.1)
+        return self.process.returncode
+
+    def call(self, kind, service, **request):
+        client = self.create_client(kind, f"/fisheye3r/{service}")
+        self.wait(client.service_is_ready)
+        future = client.call_async(kind.Request(**request))
+        self.wait(future.done)
+        return future.result()
+
+    def status(self, part):
+        """The latest diagnostics of one part, with its message among the values."""
+        statuses = [status for array in self.heard["diagnostics"][-1:] for status in array.status]
+        found = [status for status in statuses if status.name == f"fisheye3r: {part}"]
+        values = [("message", s.message) for s in found] + [(v.key, v.value) for s in found for v in s.values]
+        return defaultdict(str, values)
+
+    def links(self):
+        """{(parent, child): {stamp: parent_from_child}} of all that came on /tf."""
+        links = defaultdict(dict)
+        for link in (link for message in self.heard["tf"] for link in message.transforms):
+            links[link.header.frame_id, link.child_frame_id][stamp_of(link)] = pose_of(link)
+        return links
+
+
+@contextmanager
+def probing():
+    os.environ.update(local_domain())
+    context = rclpy.Context()
+    context.init()
+    probe = Probe(context)
+    try:
+        yield probe
+    finally:
+        if probe.process:
+            probe.process.send_signal(signal.SIGKILL)
+            probe.process.wait()
+        probe.spinner.shutdown()
+        probe.destroy_node()
+        context.shutdown()
