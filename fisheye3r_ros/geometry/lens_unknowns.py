@@ -26,7 +26,7 @@ def values(lens: Lens) -> np.ndarray:
 
 def spread(lens: Lens) -> np.ndarray:
     """How far from a first guess each unknown may be expected to lie."""
-    return np.array([0.1, 0.002, 0.005 * lens.width, 0.005 * lens.height, 0.05, 0.01, 0.002, 0.0005])
+    return np.array([0.1, 0.002, 0.005 * lens.width, 0.005 * lens.height, 0.3, 0.1, 0.04, 0.03])
 
 
 def moved(lens: Lens, step: np.ndarray) -> Lens:
