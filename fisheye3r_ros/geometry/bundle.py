@@ -20,7 +20,7 @@ from fisheye3r_ros.geometry.solver import NormalEquations, cauchy
 from fisheye3r_ros.geometry.transforms import adjoint, from_step, invert, length, nearest_rotation, to_step
 
 WORST = 100.0  # pixels: the error of a match that the lens cannot see at all
-# The errors of a camera's matches share causes (shutter, traffic), so against a lens prior they count as this many.
+# The errors of a camera's matches share causes (shutter, traffic), so against its priors they count as this many.
 INDEPENDENT = 200
 PRIOR_TOLERANCE = 2.0  # deviations past which a range prior stops being believed
 
@@ -232,13 +232,12 @@ class Bundle:
     def _calibration_gaps(self, state: Unknowns) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Columns, distance from the belief and deviation, for each free mount and lens."""
         gaps = [
-            (self._mount_columns[camera], to_step(invert(mount) @ state.mounts[camera]), spread)
+            (camera, self._mount_columns[camera], to_step(invert(mount) @ state.mounts[camera]), spread)
             for camera, (mount, spread) in self.beliefs.mounts.items()
         ]
         for camera, lens in self.beliefs.lenses.items():
             gap = lens_unknowns.values(state.lenses[camera]) - lens_unknowns.values(lens)
-            independent = np.sqrt(
-                min(1, INDEPENDENT / self.seen.counts[self.seen.pairs[:, 3] == camera].sum(initial=1))
-            )
-            gaps.append((self._lens_columns[camera], gap, independent * lens_unknowns.spread(lens)))
-        return gaps
+            gaps.append((camera, self._lens_columns[camera], gap, lens_unknowns.spread(lens)))
+        matches = np.bincount(self.seen.pairs[:, 3], self.seen.counts, len(state.mounts))
+        firmness = np.sqrt(np.maximum(1, matches / INDEPENDENT))
+        return [(columns, gap, spread / firmness[camera]) for camera, columns, gap, spread in gaps]

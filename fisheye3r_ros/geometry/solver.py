@@ -11,7 +11,7 @@ from scipy import sparse
 State = TypeVar("State")
 
 SCHUR_BLOCK = 2048  # scalars eliminated together; neighbours touch few shared unknowns, so a block is small and dense
-CONVERGED = 2e-3  # share of the cost below which a step is not worth another
+CONVERGED = 1e-3  # share of the cost below which a step is not worth another
 
 
 @dataclass(frozen=True)

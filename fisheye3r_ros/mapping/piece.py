@@ -66,7 +66,7 @@ class Piece:
         if self._config.refine:
             held = TRACK_LIFE if self._placements else 0  # these tie the rest to what has retired
             for _ in range(2):
-                self.graph.adjust(len(self.graph.keyframes) - held, 5, calibrate=True)
+                self.graph.adjust(len(self.graph.keyframes) - held, 10, calibrate=True)
             self.graph.pull_surfaces(self.graph.keyframes)
         if self._count <= WIDE:
             self.graph.level()

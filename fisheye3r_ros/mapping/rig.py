@@ -19,7 +19,7 @@ from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot, in_both
 
 GUESSES = 10  # network views per camera that first guesses are made from
 MIN_PARALLAX = 0.1  # path length over scene range, before motion says how a camera is turned
-MOUNT_SPREAD = 0.3  # radians, and scene ranges
+MOUNT_SPREAD = (0.1, 1.0)  # in scene ranges, and in radians
 
 
 class Rig:
@@ -74,8 +74,10 @@ class Rig:
                 mount = _by_shared_view(estimate, name, seen[-1])
                 mount = _by_motion(estimate, name, seen, mean) if mount is None else mount
             if mount is not None:
-                spread = MOUNT_SPREAD * np.repeat([1 / seen[-1].surfaces[name].typical, 1], 3)
-                estimate.mounts[name], self.mount_priors[name] = mount, (mount, spread)
+                # A straight run says nothing of where a camera sits, and a rig is small beside its scene.
+                prior = compose(mount[:3, :3], next(iter(estimate.mounts.values()))[:3, 3])
+                spread = np.repeat(np.divide(MOUNT_SPREAD, (seen[-1].surfaces[name].typical, 1)), 3)
+                estimate.mounts[name], self.mount_priors[name] = mount, (prior, spread)
         return len(estimate.mounts) > before
 
     def unmount(self, estimate: Estimate, name: str) -> None:
