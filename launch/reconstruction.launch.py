@@ -39,6 +39,7 @@ def nodes(context: LaunchContext) -> list[Node]:
         package="fisheye3r_ros",
         executable="replay_node" if bag else "reconstruction_node",
         name="fisheye3r",
+        namespace="",  # with a full name, the arguments also overrule a config file's section for this node
         arguments=[bag, *["--wait-for-viewer"] * rviz] if bag else [],
         parameters=[source for source in (config, parameters | clock) if source],
         additional_env={profile: os.environ.get(profile, str(CONFIG / "fastdds.xml"))},

@@ -46,11 +46,10 @@ class Diagnostics:
             level, text = ERROR, camera.silence
         elif problem := camera.frame_problem or ("" if summary.calibrated else camera.calibration_problem):
             level, text = WARN, problem
+        elif summary.fisheye is None or not summary.frames:
+            level, text = OK, f"Listening to {camera.images.topic}."
         else:
-            level, text = (
-                OK,
-                f"Listening to {camera.images.topic}." if summary.fisheye is None else f"{kind}, lens {lens}.",
-            )
+            level, text = OK, f"{kind}, lens {lens}."
         synchronizer = self._rig.synchronizer
         return self._status(
             f"camera {camera.name}",

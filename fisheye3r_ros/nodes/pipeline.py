@@ -44,6 +44,7 @@ class Pipeline:
         self.dropped = 0  # instants
         self.windows = 0
         self.failure = ""  # why the mapper last raised, until it next extends the map
+        self.failures: set[str] = set()
         self._waiting: list[list[Shot]] = []
         self._window_may_be_due = self._draining = False
         self._map_is_stale |= self._map_sent > 0
@@ -110,6 +111,7 @@ class Pipeline:
         def deliver(future: Future[Result]) -> None:
             if error := future.exception():
                 self.failure = self.explain(error)
+                self.failures.add(self.failure)
             elif mapper is self.mapper:
                 then(future.result())
             self.advance()
@@ -135,7 +137,7 @@ class Pipeline:
         self._map_sent = time.monotonic()
 
     def _served(self, then: Callable[[Future[Any]], None], future: Future[Any]) -> None:
-        self._map_is_stale |= self.windows > 0
+        self._map_is_stale = True
         then(future)
         self.advance()
 

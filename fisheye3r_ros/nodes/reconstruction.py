@@ -99,7 +99,10 @@ class ReconstructionNode(Node):
     def save(self, warnings: Sequence[str] = ()) -> rclpy.Future:
         """Write the map into `output_dir`. The future's result is a Trigger response."""
         done = rclpy.Future()
-        self.pipeline.request(partial(self._write, self.pipeline.mapper, warnings), partial(self._written, done))
+        if self.pipeline.windows:
+            self.pipeline.request(partial(self._write, self.pipeline.mapper, warnings), partial(self._written, done))
+        else:
+            done.set_result(Trigger.Response(success=False, message="Nothing has been mapped, so nothing was saved."))
         return done
 
     def close(self) -> None:
@@ -144,8 +147,6 @@ class ReconstructionNode(Node):
         """Runs on the network's thread."""
         wanted = read_settings(self).node
         folder = Path(wanted.output_dir).expanduser().absolute()
-        if not self.pipeline.windows:
-            raise Fisheye3RError("Nothing has been mapped, so nothing was saved.")
         seconds = time.monotonic() - self._started
         overwrite = wanted.overwrite or self._saved == (folder, mapper)  # a map may replace its own earlier state
         report = save_map(mapper, self._model, folder, seconds=seconds, warnings=warnings, overwrite=overwrite)

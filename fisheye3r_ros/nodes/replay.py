@@ -85,7 +85,7 @@ class Player:
     def save(self) -> None:
         node = self._node
         unread = [f"{c.unreadable} frames of {c.name} were left out." for c in node.rig.cameras if c.unreadable]
-        warnings = [*self._bag.warnings, *self._warnings, *unread, *filter(None, [node.pipeline.failure])]
+        warnings = [*self._bag.warnings, *self._warnings, *unread, *sorted(node.pipeline.failures)]
         for warning in warnings:
             node.get_logger().warning(warning)
         saving = node.save(warnings)
