@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -13,15 +13,16 @@ from torch.nn import functional as F
 from fisheye3r_ros.models.backbone import Backbone, Hints, Output
 from fisheye3r_ros.models.block import BlockSpec
 from fisheye3r_ros.models.checkpoint import Checkpoint
-from fisheye3r_ros.models.encoder import PATCH, Stem, load_dinov2
+from fisheye3r_ros.models.encoder import DINOV2_SMALL, PATCH, Encoder, Stem, load_dinov2
 from fisheye3r_ros.models.heads import poses_from, unpatchify
-from fisheye3r_ros.models.hub import Source
+from fisheye3r_ros.models.hub import Source, find_checkpoint
 from fisheye3r_ros.models.precision import OutputLinear
 from fisheye3r_ros.models.readers import Fisheye
 from fisheye3r_ros.models.trunk import Trunk
 
 WIDTH = 384
 DEPTH = 8
+ENCODER_REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"  # the trunk fits these weights and no others
 STEM_DEPTH = 9
 ENCODER_TAPS = (8, 9)  # and the last layer
 MAX_PATCHES = 256
@@ -31,14 +32,18 @@ STRIDE = 2
 GRIDS = [(rows, columns) for rows in range(6, 41) for columns in range(6, 41) if 224 <= rows * columns <= MAX_PATCHES]
 
 
-@lru_cache(maxsize=64)
+def frozen_encoder(device: torch.device, dtype: torch.dtype = torch.float32) -> Encoder:
+    return load_dinov2(STEM_DEPTH, str(find_checkpoint(DINOV2_SMALL, ENCODER_REVISION).path), device, dtype)
+
+
+@cache
 def cell_centres(rows: int, columns: int, device: torch.device) -> Tensor:
     """(rows, columns, 2): x and y from the middle of the image, in half diagonals."""
     y, x = (torch.arange(side, device=device) + 0.5 - side / 2 for side in (rows, columns))
     return torch.stack(torch.meshgrid(x, y, indexing="xy"), -1) * 2 / math.hypot(rows, columns)
 
 
-@lru_cache(maxsize=16)
+@cache
 def _smoother(grid: tuple[int, int], device: torch.device) -> tuple[Tensor, Tensor]:
     """Matrices that fit a low-order polynomial to values on the patches, and that evaluate it on the output cells."""
 
@@ -50,8 +55,9 @@ def _smoother(grid: tuple[int, int], device: torch.device) -> tuple[Tensor, Tens
         return torch.stack([x**0, *odd, *even, x * y * y, x * x * y], -1)
 
     # An orthonormal basis keeps the products below exact in float32.
-    orthonormal, triangle = torch.linalg.qr(basis(1))
-    return orthonormal.T.float().to(device), (basis(PATCH // STRIDE) @ triangle.inverse()).float().to(device)
+    orthonormal = torch.linalg.qr(basis(1)).Q
+    evaluate = basis(PATCH // STRIDE) @ (basis(1).pinverse(1e-9) @ orthonormal)
+    return orthonormal.T.float().to(device), evaluate.float().to(device)
 
 
 def typical_range(log_range: Tensor, weights: Tensor) -> Tensor:
@@ -148,7 +154,7 @@ class Compact(Backbone):
     @classmethod
     def load(cls, source: Source, device: torch.device, dtype: torch.dtype) -> Compact:
         network = Checkpoint(source).build(cls, device, dtype)
-        network.encoder = load_dinov2(STEM_DEPTH, device=device, dtype=dtype)
+        network.encoder = frozen_encoder(device, dtype)
         return network
 
     @staticmethod
@@ -165,7 +171,7 @@ class Compact(Backbone):
         # Whole channels of a view are dropped, so that the trunk leans on none that only renderings excite.
         features = features * F.dropout(torch.ones_like(features[:, :, :1]), 0.1, self.training)
         device, views = features.device, features.shape[1]
-        phases = (cell_centres(*stem.grid, device)[..., None] * 2 ** torch.arange(OCTAVES, device=device)).flatten(2)
+        phases = (cell_centres(*stem.grid, device)[..., None] * torch.arange(OCTAVES, device=device).exp2()).flatten(2)
         x = self.embed(features) + self.place(torch.cat([phases.sin(), phases.cos()], -1)).flatten(0, 1)
         x = torch.cat([self.camera_token.expand(*x.shape[:2], 1, -1), x], 2)
         # Slot 0 is the first view's alone; longer sequences than those of training go round the others again.

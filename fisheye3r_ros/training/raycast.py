@@ -4,15 +4,40 @@ Rays come in tiles of neighbours. Each tile keeps the few primitives that it can
 dozens and not against the whole scene. All of it is elementwise work and reductions, which `torch.compile` fuses.
 """
 
+from collections.abc import Callable, Sequence
+from functools import cache, wraps
+from typing import ParamSpec, TypeVar
+
 import torch
 from torch import Tensor
 
 from fisheye3r_ros.training.scenes.layout import CENTRE, HALF, HOLES, SHADOW, SHAPE, TO_UNIT
 
 TILE = 14
-CANDIDATES = 48
+CANDIDATES = 32
 FAR = 1e4
 Vector = tuple[Tensor, ...]  # x, y and z apart, so that no intermediate result has a trailing axis of three
+
+
+Bundle = tuple[Tensor, Tensor]  # the mean of each tile's vectors, and how far from it they reach
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def fused(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Compile a function for tensors on a GPU. On a CPU it runs as written, and needs no compiler."""
+    compiled = cache(lambda: torch.compile(function, dynamic=False, fullgraph=True, options={"max_fusion_size": 256}))
+
+    @wraps(function)
+    def dispatch(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        on_gpu = any(isinstance(argument, Tensor) and argument.is_cuda for argument in args)
+        return (compiled() if on_gpu else function)(*args, **kwargs)
+
+    return dispatch
+
+
+def _zigzag(x: Tensor) -> Tensor:
+    return 4 * (x - x.floor() - 0.5).abs() - 1
 
 
 def dot(a: Vector, b: Vector) -> Tensor:
@@ -37,7 +62,7 @@ def into_unit_cube(primitives: Tensor, origins: Tensor, directions: Tensor) -> t
     return tuple(dot(row, offset) for row in rows), tuple(dot(row, directions.unbind(-1)) for row in rows)
 
 
-def _slabs(origin: Vector, direction: Vector, extents: Vector | tuple[float, ...]) -> tuple[Tensor, Tensor]:
+def _slabs(origin: Vector, direction: Vector, extents: Sequence[Tensor | float]) -> tuple[Tensor, Tensor]:
     enters, leaves = [], []
     for o, d, extent in zip(origin, direction, extents, strict=True):
         inverse = 1 / torch.where(d.abs() < 1e-12, 1e-12, d)
@@ -62,17 +87,22 @@ def distance_to(primitives: Tensor, origins: Tensor, directions: Tensor) -> Tens
     enter, leave = enter.maximum(middle - reach), leave.minimum(middle + reach)
     # Foliage has gaps, more of them towards its outline.
     x, y, z = (o + enter * d for o, d in zip(origin, direction, strict=True))
-    lace = torch.sin(13 * x + 2 * torch.sin(17 * y)) * torch.sin(15 * z + 2 * torch.sin(11 * x + 9 * y))
+    lace = 1.6 * _zigzag(2.1 * x + 0.4 * _zigzag(2.7 * y)) * _zigzag(2.4 * z + 0.4 * _zigzag(1.8 * x + 1.4 * y))
     solid = primitives[..., HOLES] * (lace + 1.1 - room) < 0.62
     return torch.where((enter < leave) & (enter > 1e-3) & solid, enter, FAR)
 
 
-def touches(primitives: Tensor, origins: Tensor, directions: Tensor, least_shadow: Tensor) -> Tensor:
+@fused
+def _bundle(vectors: Tensor) -> Bundle:
+    mean = vectors.mean(2, keepdim=True)
+    return mean, (vectors - mean).norm(dim=-1).amax(-1, keepdim=True)
+
+
+@fused
+def touches(columns: Tensor, origins: Bundle, directions: Bundle, least_shadow: Tensor) -> Tensor:
     """(scenes, tiles, primitives): whether a tile may see a primitive, by its mean ray against a swollen box."""
-    origin, direction = origins.mean(2, keepdim=True), directions.mean(2, keepdim=True)
-    width = (origins - origin).norm(dim=-1).amax(-1, keepdim=True)
-    spread = (directions - direction).norm(dim=-1).amax(-1, keepdim=True)
-    table = primitives[:, None]
+    (origin, width), (direction, spread) = origins, directions
+    table = columns.mT[:, None]
     half = table[..., HALF].unbind(-1)
     start, heading = into_unit_cube(table, origin, direction)
     farthest = tuple((s.abs() + 1) * h for s, h in zip(start, half, strict=True))
@@ -81,19 +111,32 @@ def touches(primitives: Tensor, origins: Tensor, directions: Tensor, least_shado
     return (enter < leave) & (leave > 0) & (table[..., SHADOW] >= least_shadow)
 
 
+@fused
 def nearest(candidates: Tensor, origins: Tensor, directions: Tensor) -> Tensor:
-    """(scenes, tiles, rays) indices into (scenes, tiles, candidates, columns)."""
-    return distance_to(candidates[:, :, None], origins[:, :, :, None], directions[:, :, :, None]).argmin(-1)
+    """(scenes, tiles, rays) indices into the last axis of (scenes, tiles, columns, candidates)."""
+    return distance_to(candidates.mT[:, :, None], origins[:, :, :, None], directions[:, :, :, None]).argmin(-1)
+
+
+def rows_of(primitives: Tensor, indices: Tensor) -> Tensor:
+    """The primitives that (scenes, tiles, n) indices name."""
+    return primitives[torch.arange(len(indices), device=indices.device)[:, None, None], indices]
+
+
+@fused
+def _by_column(primitives: Tensor, indices: Tensor) -> Tensor:
+    """Neighbouring GPU threads test neighbouring candidates, so those must be neighbours in memory."""
+    return rows_of(primitives, indices).mT.contiguous()
 
 
 def first_hits(primitives: Tensor, origins: Tensor, directions: Tensor, shadows_only: bool = False) -> Tensor:
     """For (scenes, tiles, rays, 3) rays, the index of the primitive that each meets first, if it meets any."""
     least_shadow = primitives.new_full((), float(shadows_only))
-    counts = touches(primitives, origins, directions, least_shadow).cumsum(-1, dtype=torch.int16)
+    counts = touches(primitives.mT.contiguous(), _bundle(origins), _bundle(directions), least_shadow).cumsum(
+        -1, dtype=torch.int16
+    )
     # A GPU wants one shape, and drops the least conspicuous of a crowded tile; a CPU takes as many as there are.
     kept = CANDIDATES if primitives.is_cuda else max(1, int(counts.max()))
     ranks = torch.arange(1, kept + 1, device=counts.device, dtype=counts.dtype).expand(*counts.shape[:2], -1)
     indices = torch.searchsorted(counts, ranks.contiguous())
     indices = indices.where(indices < primitives.shape[1], 0)  # spare places hold the first primitive, the ground
-    scenes = torch.arange(len(primitives), device=counts.device)[:, None, None]
-    return indices.gather(-1, nearest(primitives[..., : HOLES + 1][scenes, indices], origins, directions))
+    return indices.gather(-1, nearest(_by_column(primitives, indices), origins, directions))

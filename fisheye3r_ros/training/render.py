@@ -15,16 +15,25 @@ from fisheye3r_ros.training.scenes import Scene, textures
 from fisheye3r_ros.training.shading import SHADOW_SIZE, Lighting
 
 CPU_TILES = 32  # tiles at a time: few enough to stay in the cache
+GPU_TILES = 4608  # always this many, so that each kernel is compiled once
 
 
 def _pieces(*tiled: Tensor) -> Iterator[tuple[Tensor, ...]]:
-    count = tiled[0].shape[1] if tiled[0].is_cuda else CPU_TILES
-    return zip(*(tensor.split(count, dim=1) for tensor in tiled), strict=True)
+    """The tiles in runs of equal length; the last run is filled up with repeats of the last tile."""
+    total, device = tiled[0].shape[1], tiled[0].device
+    count = GPU_TILES if device.type == "cuda" else CPU_TILES
+    for start in range(0, total, count):
+        indices = torch.arange(start, start + count, device=device).clamp_max(total - 1)
+        yield tuple(tensor.index_select(1, indices) for tensor in tiled)
 
 
-def distance_to_hits(primitives: Tensor, hits: Tensor, origins: Tensor, directions: Tensor) -> Tensor:
-    scenes = torch.arange(len(hits), device=hits.device)[:, None, None]
-    return raycast.distance_to(primitives[scenes, hits], origins, directions)
+def _joined(pieces: list[Tensor], views: int, height: int, width: int) -> Tensor:
+    return raycast.from_tiles(torch.cat(pieces, 1)[:, : views * height * width // TILE**2], height, width)
+
+
+@raycast.fused
+def _distance_to_hits(primitives: Tensor, hits: Tensor, origins: Tensor, directions: Tensor) -> Tensor:
+    return raycast.distance_to(raycast.rows_of(primitives, hits), origins, directions)
 
 
 class Stage:
@@ -43,8 +52,8 @@ class Stage:
         distances = []
         for origins, directions in _pieces(raycast.to_tiles(start), raycast.to_tiles(-towards.expand_as(start))):
             hits = raycast.first_hits(self.primitives, origins, directions, shadows_only=True)
-            distances.append(distance_to_hits(self.primitives, hits, origins, directions))
-        return (2 * radius - raycast.from_tiles(torch.cat(distances, 1)[..., None], *start.shape[2:4])).contiguous()
+            distances.append(_distance_to_hits(self.primitives, hits, origins, directions)[..., None])
+        return (2 * radius - _joined(distances, *start.shape[1:4])).contiguous()
 
     def look(self, rays: Tensor, world_from_camera: Tensor) -> tuple[Tensor, Tensor]:
         """Linear RGB (scenes, views, H, W, 3) and range (scenes, views, H, W), which is FAR in the sky.
@@ -52,16 +61,16 @@ class Stage:
         `rays` are unit rays (scenes, views, H, W, 3), H and W multiples of TILE; the poses are (scenes, views, 4, 4).
         """
         poses = world_from_camera[:, :, None, None]
-        turned = sum(poses[..., :3, axis] * rays[..., axis, None] for axis in range(3))
-        assert isinstance(turned, Tensor)
+        turned = poses[..., :3, 0] * rays[..., :1]
+        for axis in (1, 2):
+            turned.addcmul_(poses[..., :3, axis], rays[..., axis, None])
         colours, distances = [], []
         for origins, directions in _pieces(*map(raycast.to_tiles, (poses[..., :3, 3].expand_as(rays), turned))):
             hits = raycast.first_hits(self.primitives, origins, directions)
             found = shading.surface(self.primitives, hits, origins, directions, self.atlas)
             colours.append(shading.radiance(found, origins, directions, self.lighting, self.shadows, self.atlas))
             distances.append(found[0][..., None])
-        colour, distance = (raycast.from_tiles(torch.cat(part, 1), *rays.shape[2:4]) for part in (colours, distances))
-        return colour, distance[..., 0]
+        return _joined(colours, *rays.shape[1:4]), _joined(distances, *rays.shape[1:4])[..., 0]
 
 
 class Renderer:
@@ -91,6 +100,7 @@ class Renderer:
 
 def pixel_range(distance: Tensor, samples: int) -> Tensor:
     """Range of whole pixels from that of their samples: the mean on a surface, one sample's across an edge."""
-    first, mean = distance[:, ::samples, ::samples], avg_pool2d(distance, samples)
-    merged = mean.where((mean - first).abs() < 0.03 * first, first)
-    return merged.where(first < FAR, torch.inf)
+    middle = samples // 2
+    one, mean = distance[:, middle::samples, middle::samples], avg_pool2d(distance, samples)
+    merged = mean.where((mean - one).abs() < 0.03 * one, one)
+    return merged.where(one < FAR, torch.inf)

@@ -76,11 +76,12 @@ def _texture(atlas: Tensor, index: Tensor, u: Tensor, v: Tensor, footprint: Tens
     return tuple(a + b + c + d for a, b, c, d in channels)
 
 
+@raycast.fused
 def surface(
     primitives: Tensor, hits: Tensor, origins: Tensor, directions: Tensor, atlas: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Range, normal, linear albedo, and gloss with glow, of each ray's hit."""
-    table = primitives[torch.arange(len(hits), device=hits.device)[:, None, None], hits]
+    table = raycast.rows_of(primitives, hits)
     distance = raycast.distance_to(table, origins, directions)
     origin, direction = raycast.into_unit_cube(table, origins, directions)
     point = tuple((o + distance * d).clamp(-1, 1) for o, d in zip(origin, direction, strict=True))
@@ -131,6 +132,7 @@ def _sunlit(shadows: Tensor, axes: Tensor, radius: Tensor, points: Tensor, norma
     return lit.where((x.minimum(y) > 0) & (x.maximum(y) < SHADOW_SIZE - 1), 0.85)
 
 
+@raycast.fused
 def radiance(
     found: tuple[Tensor, ...], origins: Tensor, directions: Tensor, lighting: Lighting, shadows: Tensor, atlas: Tensor
 ) -> Tensor:

@@ -4,6 +4,8 @@ from fisheye3r_ros.training.scenes.indoors import corridor, hall, room
 from fisheye3r_ros.training.scenes.layout import Layout, Scene
 from fisheye3r_ros.training.scenes.outdoors import park, street
 
+__all__ = ["KINDS", "Scene", "make_scene"]
+
 KINDS = {"room": room, "corridor": corridor, "hall": hall, "street": street, "park": park}
 
 

@@ -2,6 +2,7 @@
 
 import colorsys
 import math
+from collections.abc import Callable
 
 from fisheye3r_ros.training.scenes.layout import BOX, CYLINDER, ELLIPSOID, ROUNDED, Layout, Material
 
@@ -188,10 +189,11 @@ def lamp(s: Layout, width: float, depth: float) -> None:
 
 def pile(s: Layout, width: float, depth: float) -> None:
     """Cartons, bins, bags and machines: anything that has no name of its own."""
+    finishes: list[Callable[[Layout], Material]] = [printed, timber, cloth, veneer]
     z = 0.0
     for _ in range(s.randint(1, 4)):
         size = (width * s.uniform(0.5, 1), depth * s.uniform(0.5, 1), s.uniform(0.15, 0.6))
-        material, shape = s.choice([printed, timber, cloth, veneer])(s), s.choice([BOX, BOX, ROUNDED, CYLINDER])
+        material, shape = s.choice(finishes)(s), s.choice([BOX, BOX, ROUNDED, CYLINDER])
         s.add((s.gauss(0, 0.05), s.gauss(0, 0.05), z), size, material, shape, (s.gauss(0, 0.3), 0, 0))
         z += size[2]
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 SIZE = 256
 VARIANTS = 24
-Image = NDArray[np.float32]  # (SIZE, SIZE, 3) sRGB, about 0 to 1
+Image = np.ndarray  # (SIZE, SIZE, 3) sRGB, about 0 to 1
 
 
 @cache
@@ -36,7 +36,7 @@ def _colour(rng: Generator, saturation: float = 0.6) -> NDArray[np.float64]:
     return rng.uniform(0.1, 1) * (1 - saturation * rng.random() * rng.random(3) * 1.6).clip(0, 1)
 
 
-def _fill(image: Image, left: float, top: float, right: float, bottom: float, colour: object) -> None:
+def _fill(image: Image, left: float, top: float, right: float, bottom: float, colour: float | np.ndarray) -> None:
     image[max(int(top), 0) : int(bottom), max(int(left), 0) : int(right)] = colour
 
 
@@ -116,10 +116,10 @@ def _picture(rng: Generator) -> Image:
 def _books(rng: Generator) -> Image:
     image, left = _flat(0.12), 0
     while left < SIZE:
-        width, top = rng.integers(4, 18), rng.uniform(0, 90)
+        width, top = int(rng.integers(4, 18)), rng.uniform(0, 90)
         _fill(image, left, top, left + width - 1, SIZE, _colour(rng))
         _fill(image, left + 2, top + 30, left + width - 3, top + rng.uniform(40, 130), _colour(rng))
-        left += int(width)
+        left += width
     return image
 
 
@@ -130,7 +130,7 @@ def _panel(rng: Generator) -> Image:
     for top in np.arange(drawers) * SIZE // drawers:
         image[top : top + 2] *= 0.4
         image[top + 16 : top + SIZE // drawers - 16, 36:-36] *= inset
-        _fill(image, *((90, top + 20, 166, top + 26) if drawers > 1 else (215, 115, 228, 145)), handle)
+        image[np.s_[top + 20 : top + 26, 90:166] if drawers > 1 else np.s_[115:145, 215:228]] = handle
     image[:, :3] *= 0.4
     return image
 
@@ -154,7 +154,7 @@ def _facade(rng: Generator) -> Image:
     for y in (60, 188):
         image[y + 60 : y + 66] *= 1 - 0.3 * (panes == 2)
         for x in (64, 192):
-            glass = rng.uniform(0.1, 0.45) * (1 + 0.25 * _noise(rng, 1.8)) * np.float32([0.9, 1, 1.1])
+            glass = rng.uniform(0.1, 0.45) * (1 + 0.25 * _noise(rng, 1.8)) * np.array([0.9, 1, 1.1])
             box = np.array([x - half_width, y - half_height, x + half_width, y + half_height])
             _glaze(rng, image, box, glass, panes, frame)
     return image.astype(np.float32)
@@ -185,7 +185,7 @@ def _foliage(rng: Generator) -> Image:
 
 
 def _grass(rng: Generator) -> Image:
-    return 0.75 + 0.1 * _noise(rng, 0.5) + 0.06 * _noise(rng, 1.5) * np.float32([1.5, 0.7, 0.6])
+    return 0.75 + 0.1 * _noise(rng, 0.5) + 0.06 * _noise(rng, 1.5) * np.array([1.5, 0.7, 0.6])
 
 
 FAMILIES: dict[str, Callable[[Generator], Image]] = {

@@ -1,0 +1,121 @@
+"""The losses of `compact`. Each function gives named terms, already weighted."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fisheye3r_ros.models.backbone import Output
+from fisheye3r_ros.models.block import Block
+from fisheye3r_ros.models.compact import STRIDE, WIDTH, Compact, typical_range
+from fisheye3r_ros.models.encoder import PATCH
+from fisheye3r_ros.models.heads import rotate
+from fisheye3r_ros.training.batches import Batch
+
+MATCHING_LAYERS = (3, 5)
+MATCHING_QUERIES = 192
+
+
+def _mean(values: Tensor, weights: Tensor, dim: tuple[int, ...] | None = None) -> Tensor:
+    keep = dim is not None
+    return (values * weights).sum(dim, keepdim=keep) / (weights.sum(dim, keepdim=keep) + 1e-3)
+
+
+def _length(vectors: Tensor) -> Tensor:
+    return (vectors.square().sum(-1) + 1e-8).sqrt()
+
+
+def range_losses(output: Output, batch: Batch) -> dict[str, Tensor]:
+    """Errors of log range: within each view, between the views of a sequence, and from metres."""
+    valid = batch.valid.float()
+    error = output.depth.log() - batch.depth.log()
+    area, offset = valid.mean((2, 3), keepdim=True), _mean(error, valid, (2, 3))
+    shape_error = (error - offset).abs()
+    slopes = []
+    for step in (1, 3, 9):
+        coarse, known = error[..., ::step, ::step], valid[..., ::step, ::step]
+        slopes += [_mean(coarse.diff(dim=dim).abs(), _both(known, dim)) for dim in (2, 3)]
+    doubt = output.confidence * shape_error.detach() - 0.3 * output.confidence.log()
+    return {
+        "range": _mean(shape_error, valid),
+        "slope": 0.4 * torch.stack(slopes).sum(),
+        "joint": 0.5 * _mean((offset - _mean(offset, area, (1,))).abs(), area),
+        "metric": 0.15 * _mean(offset.abs(), area),
+        "confidence": 0.1 * _mean(doubt, valid),
+        "valid": 0.4 * F.binary_cross_entropy_with_logits(output.valid_logit, valid),
+    }
+
+
+def _both(known: Tensor, dim: int) -> Tensor:
+    pairs = known.shape[dim] - 1
+    return known.narrow(dim, 0, pairs) * known.narrow(dim, 1, pairs)
+
+
+def ray_losses(output: Output, batch: Batch) -> dict[str, Tensor]:
+    return {"rays": 2 * _mean(_length(output.rays - batch.rays), batch.imaged + 0.02)}
+
+
+def _relative(rotations: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+    """Every view in the frame of every other."""
+    inverse = rotations.mT[:, :, None]
+    return inverse @ rotations[:, None], rotate(inverse, positions[:, None] - positions[:, :, None])
+
+
+def pose_losses(output: Output, batch: Batch) -> dict[str, Tensor]:
+    """Translations are compared in units of each side's typical range."""
+    unit = typical_range(output.depth.log(), output.valid_logit.sigmoid()).detach()
+    ours = output.poses[..., :3, :3], output.poses[..., :3, 3] / unit
+    truth = batch.poses[..., :3, :3], batch.poses[..., :3, 3] / typical_range(batch.depth.log(), batch.valid)
+    (turn, shift), (true_turn, true_shift) = _relative(*ours), _relative(*truth)
+    # The logarithm keeps views that nothing ties together from drowning out those that can be placed well.
+    return {
+        "attitude": 0.15 * _length((ours[0] - truth[0]).flatten(-2)).mean(),
+        "position": 0.1 * _length(ours[1] - truth[1]).log1p().mean(),
+        "turn": 0.1 * (_length((turn - true_turn).flatten(-2)) / 0.15).log1p().mean(),
+        "shift": 0.25 * (_length(shift - true_shift) / (0.05 + 0.5 * _length(true_shift))).log1p().mean(),
+    }
+
+
+def output_losses(output: Output, batch: Batch) -> dict[str, Tensor]:
+    return range_losses(output, batch) | ray_losses(output, batch) | pose_losses(output, batch)
+
+
+class Scaffold(nn.Module):
+    """Two losses inside the trunk that teach it early to relate views. Its weights are not shipped.
+
+    Each patch must tell where it lies in the world, and two heads of some global layers must attend to the patches
+    of other views that show the same place.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.locate = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3))
+
+    def forward(self, network: Compact, layers: list[Tensor], batch: Batch) -> dict[str, Tensor]:
+        cells = PATCH // STRIDE
+        rays, depth, valid = (x[:, :, cells // 2 :: cells, cells // 2 :: cells] for x in batch[3:6])
+        footprint = (depth * _length(rays.diff(dim=2)).mean((2, 3), keepdim=True)).flatten(1)
+        poses = batch.poses[:, :, None, None]
+        points = (rotate(poses[..., :3, :3], rays * depth[..., None]) + poses[..., :3, 3]).flatten(1, 3)
+        valid = valid.flatten(1)
+        near = points / typical_range(batch.depth.log(), batch.valid)
+        near = near * (_length(near).log1p() / _length(near))[..., None]
+        located = self.locate(layers[-1][:, :, 1:].flatten(1, 2))
+        losses = {"located": 0.3 * _mean(_length(located - near), valid)}
+        if (views := depth.shape[1]) == 1:
+            return losses
+
+        chosen = torch.randint(points.shape[1], (MATCHING_QUERIES,), device=points.device)
+        view = torch.arange(points.shape[1], device=points.device) // (points.shape[1] // views)
+        elsewhere = view[chosen, None] != view
+        gaps = (points[:, chosen, None] - points[:, None]).square().sum(-1) / footprint[:, chosen, None].square()
+        affinity = torch.exp(-2 * gaps) * (elsewhere & valid[:, None])
+        matched = (affinity.amax(-1) > 0.2) & valid[:, chosen]
+        affinity = affinity / (affinity.sum(-1, keepdim=True) + 1e-9)
+        for index in MATCHING_LAYERS:
+            block = network.trunk[index]
+            assert isinstance(block, Block)
+            q, k, _ = block.attn.project(block.norm1(layers[index - 1][:, :, 1:].flatten(1, 2)))
+            logits = torch.einsum("bqhc,bkhc->bhqk", q[:, :, :2].index_select(1, chosen) / 8, k[:, :, :2])
+            surprise = -(logits.float().log_softmax(-1).mean(1) * affinity).sum(-1)
+            losses[f"match{index}"] = 0.02 * _mean(surprise, matched)
+        return losses

@@ -1,0 +1,123 @@
+"""How `compact` is trained: the backbone on perspective views, then its tokens on fisheye and mixed ones."""
+
+from dataclasses import replace
+from pathlib import Path
+from types import MethodType
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fisheye3r_ros.models.block import Block
+from fisheye3r_ros.models.compact import Compact, frozen_encoder
+from fisheye3r_ros.models.hub import find_checkpoint
+from fisheye3r_ros.models.tokens import Tokens
+from fisheye3r_ros.training.batches import Batch, Diet, stream
+from fisheye3r_ros.training.loop import Run, optimise
+from fisheye3r_ros.training.losses import Scaffold, output_losses
+from fisheye3r_ros.training.muon import Muon
+
+PERSPECTIVE = Diet(lengths=(1, 2, 2, 3, 3, 6, 6, 6, 9, 9, 18))
+FISHEYE = Diet(lengths=(1, 3, 3, 6, 6, 9), fisheye_shares=(1, 1, 0.65), batches=7)
+WEIGHTS_FILE, TOKENS_FILE = "compact.safetensors", "tokens.safetensors"
+TOKEN_DRAWS = 10**9  # where the tokens' scenes start, far from the backbone's
+
+
+def _sized(diet: Diet, device: torch.device) -> Diet:
+    if device.type == "cuda":
+        return diet
+    return replace(diet, lengths=tuple(n for n in diet.lengths if n <= 6), scenes=2, views=6, batches=2, samples=1)
+
+
+def untrained(device: torch.device) -> Compact:
+    torch.manual_seed(0)
+    network = Compact()
+    for name, parameter in network.named_parameters():
+        if name.endswith(("proj.weight", "fc2.weight", "out.weight", "coarse.weight", "blend.4.weight")):
+            parameter.detach().mul_(0.1)
+    nn.init.normal_(network.view_slots, std=0.2)
+    network.encoder = frozen_encoder(device)
+    return network.to(device)
+
+
+def save_weights(network: Compact, path: Path) -> None:
+    state = {name: x.half().cpu() for name, x in network.state_dict().items() if not name.startswith("encoder.")}
+    save_file(state, path.with_suffix(".partial"))
+    path.with_suffix(".partial").replace(path)
+
+
+def _compile_blocks(network: Compact) -> None:
+    """Two graphs serve every layer and every shape, because each block is called in just one way."""
+    compiled = torch.compile(Block.forward, dynamic=True)
+
+    def forward(block: Block, x: Tensor, *_: None) -> Tensor:
+        with torch.set_grad_enabled(x.requires_grad):
+            return compiled(block, x.clone() if x.requires_grad else x.detach())
+
+    for block in (*network.encoder.blocks, *network.trunk):
+        block.forward = MethodType(forward, block)
+
+
+def train_backbone(run: Run) -> None:
+    network, scaffold, diet = untrained(run.device), Scaffold().to(run.device), _sized(PERSPECTIVE, run.device)
+    if run.device.type == "cuda":
+        _compile_blocks(network)
+    matrices = [x for x in (*network.trunk.parameters(), network.embed.weight) if x.ndim == 2]
+    others = [x for x in (*network.parameters(), *scaffold.parameters()) if x.requires_grad]
+    others = [x for x in others if all(x is not matrix for matrix in matrices)]
+    optimisers = (
+        Muon(matrices, 0.01, 0.02),
+        torch.optim.AdamW(others, 1e-3, (0.9, 0.98), weight_decay=0.01, fused=True),
+    )
+
+    def losses(batch: Batch) -> dict[str, Tensor]:
+        with run.autocast():
+            stem = network.encoder.stem(batch.images)
+            layers = network.trunk_layers(stem, None)
+            output, inner = network.read_out(layers[-1], stem.grid), scaffold(network, layers, batch)
+        return output_losses(output, batch) | inner
+
+    optimise(
+        run,
+        "backbone",
+        optimisers,
+        lambda step: stream(diet, run.device, step, run.workers),
+        losses,
+        lambda: save_weights(network, run.folder / WEIGHTS_FILE),
+    )
+
+
+@torch.no_grad()
+def _start_from_patches(tokens: Tokens, network: Compact, images: Tensor) -> None:
+    """Tokens that resemble what a layer already reads draw attention from the first step."""
+    for name, block in network.adapted_blocks().items():
+
+        def sample(_: nn.Module, inputs: tuple[Tensor, ...], target: Tensor = tokens.tensors[name]) -> None:
+            patches = inputs[0].flatten(0, 1)
+            target.copy_(F.layer_norm(patches[torch.randperm(len(patches))[: len(target)]], target.shape[1:]))
+
+        with block.register_forward_pre_hook(sample):
+            network(images)
+
+
+def train_tokens(run: Run, weights: Path) -> None:
+    torch.manual_seed(0)
+    network, diet = Compact.load(find_checkpoint(weights), run.device, torch.float32), _sized(FISHEYE, run.device)
+    tokens = Tokens.initial(network)
+    _start_from_patches(tokens, network, next(stream(diet, run.device, TOKEN_DRAWS - 1)).images[:8, :2])
+    tokens.attach(network)
+
+    def losses(batch: Batch) -> dict[str, Tensor]:
+        with run.autocast():
+            output = network(batch.images, batch.fisheye)
+        return output_losses(output, batch)
+
+    optimise(
+        run,
+        "tokens",
+        [torch.optim.Adam([tokens.tensors[name] for name in network.adapted_blocks()], 0.06, (0.9, 0.98), fused=True)],
+        lambda step: stream(diet, run.device, TOKEN_DRAWS + step, run.workers),
+        losses,
+        lambda: tokens.write(run.folder / TOKENS_FILE),
+    )
