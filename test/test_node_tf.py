@@ -28,7 +28,7 @@ def seen(camera, seconds, pose):
 
 def told(links):
     """Each link as (parent, child, seconds, x, y)."""
-    return [(m.header.frame_id, m.child_frame_id, stamp_of(m) / 1e9, *pose_of(m)[:2, 3].round(6)) for m in links]
+    return [(m.header.frame_id, m.child_frame_id, round(stamp_of(m) / 1e9, 6), *pose_of(m)[:2, 3].round(6)) for m in links]
 
 
 def robot(metric=True, odometry=True, **settings):
@@ -72,6 +72,14 @@ def test_the_newest_correction_is_held_and_dated_ahead():
     assert told(attachment.repeat(4 * 10**9)) == [("map", "odom", 4.5, 3, 0)]
     assert attachment.repeat(4 * 10**9) == []
     assert told(attachment.repeat(1_800_000_000 * 10**9)) == [("map", "odom", 3.5, 3, 0)]  # a bag, on wall time
+
+
+def test_a_held_correction_does_not_take_the_stamp_of_the_next_image():
+    attachment = robot()
+    attachment.place([seen("left", 3, at(5, 1))])
+    attachment.repeat(3 * 10**9)
+    attachment.hear(link("odom", "base_link", 3.2, at(2)), False)
+    assert told(attachment.place([seen("left", 3.2, at(6, 1))])) == [("map", "odom", 3.2, 4, 0)]
 
 
 def test_odometry_follows_a_rewound_clock():

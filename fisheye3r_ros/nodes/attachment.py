@@ -111,7 +111,8 @@ class Attachment:
                 continue
             # A bag played without use_sim_time is far from our clock, and a stamp of ours would flush tf2's buffers.
             present = max(now, newest) if abs(now - newest) < TF_CACHE else newest
-            stamp = present + round(self._config.transform_tolerance * 1e9)
+            # tf2 keeps the first transform for a stamp. The odd nanosecond leaves round stamps free for coming images.
+            stamp = present + round(self._config.transform_tolerance * 1e9) + 1
             if link := self._once(root, stamp, correction.map_from_root):
                 links.append(link)
         return links

@@ -79,6 +79,9 @@ class Player:
                 self._play_image(topic, recorded, data)
             else:
                 self._publish(topic, data)
+            if self._node.rig.ended:
+                self._warnings.append(f"The clock of {topic} jumps back, so the map ends there. Try use_arrival_time.")
+                break
         self._node.drain()
         self._spin_until(lambda: self._node.pipeline.idle)
 

@@ -41,6 +41,8 @@ class Rig:
             list(topics), config.mapping.sync_tolerance, give_up=PATIENCE if live else math.inf
         )
         self._map_frame, self._on_instants, self._on_rewind = config.node.map_frame, on_instants, on_rewind
+        self._live = live
+        self.ended = False
 
     @property
     def silent(self) -> bool:
@@ -60,6 +62,9 @@ class Rig:
 
     def _on_shot(self, shot: Shot) -> None:
         if self.synchronizer.is_rewind(shot.camera, shot.stamp):
+            if not self._live:  # a recording's map is kept, and ends here
+                self.ended = True
+                return
             self._on_rewind()
         if instants := self.synchronizer.add(shot.camera, shot.stamp, shot):
             self._on_instants(instants)
