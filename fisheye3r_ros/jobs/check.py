@@ -15,8 +15,8 @@ from fisheye3r_ros.models.loading import as_predictor
 from fisheye3r_ros.models.model import Model
 from fisheye3r_ros.samples import load_sample
 
-# Out of order, so that a network cannot pass by assuming that cameras move forward.
-FRAMES = (8, 0, 16, 4, 12)
+# Half of the pairs go backward, so that a network cannot pass by assuming that cameras move forward.
+FRAMES = (8, 0, 16, 12, 4)
 MAX_ROTATION_ERROR = 5.0  # degrees
 MAX_DIRECTION_ERROR = 25.0
 

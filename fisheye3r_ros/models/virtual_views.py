@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -18,8 +17,6 @@ from fisheye3r_ros.models.model import Model
 from fisheye3r_ros.models.prediction import Prediction, Predictor
 from fisheye3r_ros.models.preprocess import as_rgb, mean_aspect, per_image, resample
 from fisheye3r_ros.models.view_layout import Layout, plan_views
-
-logger = logging.getLogger(__name__)
 
 AGREEMENT = np.radians(15)  # views that put the camera further than this from the others' answer are left out
 MIN_OVERLAP = 20  # cells
@@ -109,7 +106,6 @@ class VirtualViews:
         )
         if line not in self.warnings:
             self.warnings.append(line)
-            logger.warning(line)
 
 
 def cut_views(image: np.ndarray, lens: Lens, layout: Layout) -> list[np.ndarray]:
