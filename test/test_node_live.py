@@ -173,5 +173,10 @@ def test_a_wrong_parameter_gets_one_line(parameters, cause):
     assert cause in line
 
 
+def test_the_manual_lists_every_parameter():
+    manual = (ROOT / "docs/node.md").read_text()
+    assert [name for name in settings() if f"`{name}`" not in manual] == []
+
+
 def test_the_example_config_is_valid():
     assert load_config(ROOT / "config/left_right_front.yaml").mapping.fisheye_cameras == ("left", "right")
