@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from fisheye3r_ros.geometry.bundle import Beliefs, Bundle, Observations, Unknowns
 from fisheye3r_ros.geometry.lens import Lens
 from fisheye3r_ros.geometry.solver import minimise
-from fisheye3r_ros.geometry.transforms import invert, length, stretched
+from fisheye3r_ros.geometry.transforms import invert, length, stretched, to_step
 from fisheye3r_ros.mapping.results import Placement
 from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot, kept
 
@@ -54,6 +54,10 @@ class Fix:
         return sum(map(len, self.inliers))
 
 
+def best_fix(fixes: Iterable[Fix | None]) -> Fix | None:
+    return max(filter(None, fixes), key=lambda fix: fix.support, default=None)
+
+
 @dataclass
 class Estimate:
     lenses: dict[str, Lens] = field(default_factory=dict)
@@ -71,6 +75,11 @@ class Estimate:
     def placements(self, shot: Shot, pose: np.ndarray) -> list[Placement]:
         mounted = [camera for camera in shot.stamps if camera in self.mounts]
         return [Placement(camera, shot.stamps[camera], pose @ self.mounts[camera]) for camera in mounted]
+
+    def velocity(self) -> np.ndarray:
+        """The rig's step per nanosecond between the last two keyframes."""
+        first, last = (sorted(self.poses)[-2:] * 2)[:2]
+        return to_step(invert(self.poses[first]) @ self.poses[last]) / max(last - first, 1)
 
     def rescale(self, factor: float) -> None:
         self.poses = {instant: stretched(pose, factor) for instant, pose in self.poses.items()}

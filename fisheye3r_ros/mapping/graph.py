@@ -10,9 +10,9 @@ import numpy as np
 
 from fisheye3r_ros.geometry.consensus import ground_normal
 from fisheye3r_ros.geometry.transforms import compose, invert, length, normalised, stretched
-from fisheye3r_ros.mapping.estimate import OUTLIER, Estimate, Fix, Landmarks
+from fisheye3r_ros.mapping.estimate import OUTLIER, Estimate, Fix, Landmarks, best_fix
 from fisheye3r_ros.mapping.features import grid_rays
-from fisheye3r_ros.mapping.linking import link
+from fisheye3r_ros.mapping.linking import is_sure, link, locate_keyframe
 from fisheye3r_ros.mapping.odometry import add_keyframe
 from fisheye3r_ros.mapping.pairing import pair_up
 from fisheye3r_ros.mapping.results import Placement
@@ -21,7 +21,7 @@ from fisheye3r_ros.mapping.scale import stereo_scale, turning_shows_scale
 from fisheye3r_ros.mapping.tracks import TRACK_LIFE, Matches, Shot
 
 RECENT = 6  # keyframes that keep their pictures, and that a local adjustment frees besides the new ones
-SURE = 80  # inliers past which no other way to place a keyframe is tried
+RECOGNISED = 80  # descriptor matches past which older keyframes are not asked
 
 
 class Graph:
@@ -48,17 +48,15 @@ class Graph:
         self.shots.append(shot)
 
     def locate(self, shot: Shot, proposed: np.ndarray | None) -> Fix | None:
-        """A new keyframe's pose: from the tracker's motion, else from the network's pose, else by descriptors."""
-        last = self.estimate.poses[max(self.estimate.poses)]
-        fixes = []
-        for guess in (last @ shot.motion, proposed):
-            if guess is not None and (fix := self.estimate.locate(shot.matches, guess)):
-                fixes.append(fix)
-                if fix.support >= SURE:
-                    return fix
-        if fix := self._recognise(shot):
-            fixes.append(fix)
-        return max(fixes, key=lambda fix: fix.support, default=None)
+        """A new keyframe's pose: from its tracks, else by retracing from a guess, else by descriptors."""
+        before = self.keyframes[-1]
+        fix = locate_keyframe(self.estimate, before, shot, proposed)
+        if not is_sure(fix, before) and (recognised := self._recognise(shot)):
+            fix = best_fix([fix, recognised, locate_keyframe(self.estimate, before, shot, recognised.pose)])
+        if fix:
+            judged = self.estimate.usable(shot.matches)
+            shot.matches = fix.inliers + [matches for matches in shot.matches if matches not in judged]
+        return fix
 
     def link(self, shots: Sequence[Shot]) -> None:
         """Give keyframes the matches that their cameras share with each other, and with the keyframe before."""
@@ -159,12 +157,12 @@ class Graph:
 
     def _recognise(self, shot: Shot) -> Fix | None:
         """Place a keyframe by descriptor matches with the recent ones, which then join its tracks."""
-        estimate, guess, support = self.estimate, None, 0
+        estimate, matches, guess, support = self.estimate, list(shot.matches), None, 0
         for source in [other for other in reversed(self.keyframes) if other.pictures and other.surfaces][:3]:
             for camera in sorted(shot.surfaces.keys() & estimate.mounts.keys()):
                 if pair := pair_up(estimate.lenses, source, camera, shot, camera):
                     source.corners = [*source.corners, *pair.landmarks]
-                    shot.matches = shot.matches + pair.inliers
+                    matches += pair.inliers
                     estimate.landmarks.update(pair.landmarks)
                     if pair.support > support:
                         support = pair.support
@@ -173,9 +171,9 @@ class Graph:
                             @ pair.pose
                             @ invert(estimate.mounts[camera])
                         )
-            if support >= SURE:
+            if support >= RECOGNISED:
                 break
-        return None if guess is None else estimate.locate(shot.matches, guess)
+        return None if guess is None else estimate.locate(matches, guess)
 
     @staticmethod
     def _poorly_tracked(before: Shot, shot: Shot, camera: str) -> bool:

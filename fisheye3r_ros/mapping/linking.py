@@ -3,24 +3,52 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from fisheye3r_ros.geometry.grids import nearest
-from fisheye3r_ros.geometry.transforms import invert
-from fisheye3r_ros.mapping.estimate import Estimate
+from fisheye3r_ros.geometry.transforms import from_step, invert
+from fisheye3r_ros.mapping.estimate import Estimate, Fix, best_fix
 from fisheye3r_ros.mapping.features import predict_warp
 from fisheye3r_ros.mapping.odometry import nearness_field
 from fisheye3r_ros.mapping.tracks import Matches, Shot, follow_tracks, kept, pixels_of
 
+SURE = 0.25
 WORTH_TRYING = 12  # landmarks that should be in view
+
+
+def is_sure(fix: Fix | None, before: Shot) -> bool:
+    """A wrong translation still explains the far landmarks, so only a fair share of them all settles a pose."""
+    return fix is not None and fix.support >= SURE * sum(
+        len(m) for camera in before.stamps for m in before.tracks(camera)
+    )
+
+
+def locate_keyframe(estimate: Estimate, before: Shot, shot: Shot, proposed: np.ndarray | None = None) -> Fix | None:
+    """The pose of the keyframe after `before`. Where its tracks are few, they are sought again under other guesses."""
+    fix = estimate.locate(shot.matches, estimate.poses[before.instant] @ shot.motion)
+    coasted = estimate.poses[before.instant] @ from_step(estimate.velocity() * (shot.instant - before.instant))
+    for guess in (fix.pose if fix else None, coasted, proposed):
+        if guess is not None and not is_sure(fix, before):
+            fix = best_fix([fix, _retrace(estimate, before, shot, guess)])
+    return fix
+
+
+def _retrace(estimate: Estimate, source: Shot, shot: Shot, guess: np.ndarray) -> Fix | None:
+    """Locate a keyframe by following an earlier one's landmarks afresh, under a guess at its pose."""
+    trial, blank = replace(estimate, poses={**estimate.poses, shot.instant: guess}), replace(shot, matches=[])
+    for camera in sorted(shot.pictures.keys() & estimate.mounts.keys()):
+        link(trial, source, camera, blank, camera)
+    return estimate.locate(blank.matches, guess)
 
 
 def link(estimate: Estimate, source: Shot, source_camera: str, target: Shot, target_camera: str) -> bool:
     """Look in the target's picture for those of the source's landmarks that it lacks. Returns whether it could."""
-    if not {source_camera} <= source.pictures.keys() & estimate.mounts.keys():
+    pictures = source.pictures
+    if source_camera not in pictures or source_camera not in estimate.mounts:
         return False
-    picture, other = source.pictures[source_camera], target.pictures[target_camera]
+    picture, other = pictures[source_camera], target.pictures[target_camera]
     tracks = _lacking(estimate.usable(source.tracks(source_camera)), target, target_camera)
     if surface := source.surfaces.get(source_camera):
         nearness = surface.inverse_range

@@ -80,8 +80,9 @@ class Mapper:
     @property
     def backlog(self) -> int:
         """How many windows wait. Without a pose, every keyframe is urgent enough to be one."""
-        keyframes = sum(shot.keyframe for shot in self._waiting)
-        return keyframes // (self._new_per_window if self._backend.pieces and not self.lost else 1)
+        keyframes = [shot for shot in self._waiting if shot.keyframe]
+        urgent = self.lost or any(shot.introduces_camera for shot in keyframes) or not self._backend.pieces
+        return len(keyframes) // (1 if urgent else self._new_per_window)
 
     def next_window(self, flush: bool = False) -> Window | None:
         """All instants that wait, if they hold enough keyframes or `flush` is set."""
@@ -141,7 +142,12 @@ class Mapper:
 
     @property
     def warnings(self) -> list[str]:
-        return list(self._backend.warnings)
+        unplaced = [name for name in self._backend.estimate.lenses.copy() if name not in self._backend.estimate.mounts]
+        return self._backend.warnings + [
+            f"'{name}' is not placed: it shares no view with the other cameras, and has not moved enough with them. "
+            "Move the rig, or give its mounts."
+            for name in unplaced
+        ]
 
     def _take_in(self, window: Window) -> list[Shot]:
         new = self._backend.extend(window)

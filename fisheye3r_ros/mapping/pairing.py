@@ -10,7 +10,7 @@ import numpy as np
 from fisheye3r_ros.geometry.consensus import relative_poses
 from fisheye3r_ros.geometry.lens import Lens
 from fisheye3r_ros.geometry.transforms import invert
-from fisheye3r_ros.mapping.estimate import MIN_INLIERS, Estimate, Fix, Landmarks
+from fisheye3r_ros.mapping.estimate import MIN_INLIERS, Estimate, Fix, Landmarks, best_fix
 from fisheye3r_ros.mapping.features import recognise
 from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot
 
@@ -42,5 +42,4 @@ def pair_up(
     host = Corners(source_camera, source.instant, pixels[seen])
     matches = Matches(host, target_camera, target.instant, np.arange(seen.sum()), other_pixels[seen])
     guesses = invert(relative_poses(points[seen], others[seen]))
-    fixes = [fix for guess in guesses if (fix := two_view_fix(lenses, matches, nearness[seen], guess))]
-    return max(fixes, key=lambda fix: fix.support, default=None)
+    return best_fix(two_view_fix(lenses, matches, nearness[seen], guess) for guess in guesses)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from fisheye3r_ros.config import MappingConfig
 from fisheye3r_ros.mapping.fusion import Fusion
 from fisheye3r_ros.mapping.graph import RECENT, Graph
@@ -20,6 +22,7 @@ class Piece:
         self.graph, self.fusion = graph, Fusion(graph, config)
         self._config, self._keep_depth = config, keep_depth
         self._count, self._next_wide = 0, 0  # keyframes ever added
+        self._levelled = False
         self._placements: list[Placement] = []  # of retired instants
         self._depth_images: list[DepthImage] = []
         self._unsettled: list[tuple[Shot, list[Placement]]] = []  # the other instants, as of `finish`
@@ -45,9 +48,8 @@ class Piece:
         if wide:
             self._next_wide = min(self._count * 3 // 2, self._count + WIDE - RECENT)
             self.fusion.moved(redo=self._count <= RECENT)
-            if self._count <= WIDE:
-                graph.level()
-            else:
+            self._level()
+            if self._count > WIDE:
                 graph.rig.settle(graph.estimate)
         graph.release_pictures()
         self._retire()
@@ -68,8 +70,7 @@ class Piece:
             for _ in range(2):
                 self.graph.adjust(len(self.graph.keyframes) - held, 10, calibrate=True)
             self.graph.pull_surfaces(self.graph.keyframes)
-        if self._count <= WIDE:
-            self.graph.level()
+        self._level()
         self.fusion.moved(redo=True)
 
     def close(self) -> None:
@@ -88,6 +89,13 @@ class Piece:
         for shot, placements in self._unsettled:
             if self._keep_depth or shot.surfaces:
                 yield from self.fusion.depth_images(shot, placements, segment)
+
+    def _level(self) -> None:
+        """At the start, and again while the map is young and tracks have measured the ground better."""
+        measured = any(np.isfinite(s.misfit) for shot in self.graph.keyframes for s in shot.surfaces.values())
+        if self._count <= WIDE and (measured or not self._levelled or self.graph.rig.has_base):
+            self.graph.level()
+            self._levelled = True
 
     def _retire(self) -> None:
         """Old keyframes go in batches, since each merge into the voxel map copies it."""

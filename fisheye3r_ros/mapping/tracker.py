@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fisheye3r_ros.geometry.transforms import from_step, invert, length, to_step
 from fisheye3r_ros.mapping.cameras import Picture
-from fisheye3r_ros.mapping.estimate import MIN_INLIERS, Estimate, Fix
+from fisheye3r_ros.mapping.estimate import MIN_INLIERS, Estimate, Fix, best_fix
 from fisheye3r_ros.mapping.features import detect, predict_warp
+from fisheye3r_ros.mapping.linking import is_sure, locate_keyframe
 from fisheye3r_ros.mapping.odometry import add_keyframe, nearness_field
 from fisheye3r_ros.mapping.tracks import TRACK_LIFE, Corners, Matches, Shot, follow_tracks, in_both, pixels_of
 
 KEYFRAME_SURVIVAL = 0.6  # share of the last keyframe's tracks
 KEYFRAME_SHIFT = 0.05  # typical movement of its corners, in image diagonals
 KEYFRAME_INTERVAL = 1_000_000_000  # ns; keeps the cloud of a robot that stands still fresh
+RETRY = 0.5  # share of the tracks under which they are followed once more
+CREDIBLE = 0.12  # and under which the pose is left to the back end
 HANDOVER = 2  # keyframes for which an old track and its successor both live
 
 
@@ -35,7 +38,7 @@ class Tracker:
         self._trails: dict[str, _Trail] = {}
         self._keyframes: deque[int] = deque(maxlen=TRACK_LIFE)
         self._keyframe_tracks: dict[str, list[Matches]] = {}
-        self._unconfirmed: list[Shot] = []  # keyframes that the back end has yet to see
+        self._recent: list[Shot] = []  # the last keyframe that the back end placed, and those since
         self._last: tuple[Shot, np.ndarray | None] | None = None
         self._velocity = np.zeros(6)  # per nanosecond
 
@@ -58,21 +61,30 @@ class Tracker:
     def adopt(self, estimate: Estimate, newest: int) -> None:
         """Go on from the back end's estimate, which covers the instants up to `newest`."""
         self.estimate = estimate
-        self._unconfirmed = [shot for shot in self._unconfirmed if shot.instant > newest]
-        for shot in self._unconfirmed:
-            if fix := self._relocate(shot):
+        placed = [shot for shot in self._recent if shot.instant in estimate.poses][-1:]
+        pending = [shot for shot in self._recent if shot.instant > newest]
+        self._recent = placed + pending
+        fix = None
+        for shot in pending if placed else ():
+            fix = locate_keyframe(estimate, placed[-1], shot)
+            fix = fix if is_sure(fix, placed[-1]) else None
+            if fix:
                 add_keyframe(estimate, shot, fix)
-        if self._last:
-            shot = self._last[0]
-            fix = None if shot.keyframe else self._relocate(shot)
-            self._last = shot, fix.pose if fix else estimate.poses.get(shot.instant)
-            for camera, trail in self._trails.items():
-                pose = self._last[1] if camera in shot.stamps else None
-                self._trails[camera] = _Trail(trail.picture, trail.tracks, pose)
-
-    def _relocate(self, shot: Shot) -> Fix | None:
-        poses = self.estimate.poses
-        return self.estimate.locate(shot.matches, poses[max(poses)] @ shot.motion) if poses else None
+                placed.append(shot)
+        if not self._last or not placed:
+            return
+        last = self._last[0]
+        if not last.keyframe:
+            fix = estimate.locate(last.matches, estimate.poses[placed[-1].instant] @ last.motion)
+        pose = fix.pose if fix else estimate.poses.get(last.instant)
+        self._last = last, pose
+        self._velocity = estimate.velocity()
+        for camera, trail in self._trails.items():
+            tracks = trail.tracks
+            if camera in last.stamps and pose is not None and camera in estimate.mounts:
+                seen = [m for m in (fix.inliers if fix else last.matches) if m.camera == camera]
+                tracks = self._young(seen + replace(last, matches=[]).tracks(camera), TRACK_LIFE)
+            self._trails[camera] = _Trail(trail.picture, tracks, pose if camera in last.stamps else None)
 
     def _find(
         self, instant: int, pictures: dict[str, Picture], guess: np.ndarray | None
@@ -80,12 +92,11 @@ class Tracker:
         """Follow the tracks under the guessed pose; if many are lost, again under a better guess or under none."""
         matches, fix = self._attempt(instant, pictures, guess)
         alive = sum(len(m) for camera in pictures.keys() & self._trails.keys() for m in self._trails[camera].tracks)
-        support = fix.support if fix else 0
-        if support < 0.6 * alive and (fix or guess is not None):
-            again = self._attempt(instant, pictures, fix.pose if fix else None)
-            if not fix or (again[1] and again[1].support > support):
-                return again
-        return matches, fix
+        if (fix.support < RETRY * alive) if fix else (guess is not None):
+            again, other = self._attempt(instant, pictures, fix.pose if fix else None)
+            if best_fix([fix, other]) is other:
+                matches, fix = again, other
+        return matches, fix if fix and fix.support >= CREDIBLE * alive else None
 
     def _attempt(
         self, instant: int, pictures: dict[str, Picture], guess: np.ndarray | None
@@ -132,9 +143,10 @@ class Tracker:
         if not shot.corners and not shot.matches:  # blank pictures: nothing could ever place them
             return
         shot.keyframe, shot.pictures = True, pictures
+        shot.introduces_camera = bool(pictures.keys() - self._keyframe_tracks.keys())
         self._keyframes.append(shot.instant)
         self._keyframe_tracks.update({camera: shot.tracks(camera) for camera in pictures})
-        self._unconfirmed.append(shot)
+        self._recent.append(shot)
         if fix:
             add_keyframe(self.estimate, shot, fix)
 

@@ -54,6 +54,7 @@ class Shot:
     announced: set[str] = field(default_factory=set)  # cameras whose pose has been handed out
     # Keyframes only:
     keyframe: bool = False
+    introduces_camera: bool = False
     corners: list[Corners] = field(default_factory=list)
     pictures: dict[str, Picture] = field(default_factory=dict)  # let go once nothing new can match them
     surfaces: dict[str, Surface] = field(default_factory=dict)  # where the network ran
