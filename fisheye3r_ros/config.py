@@ -40,6 +40,7 @@ class ModelConfig:
 class MappingConfig:
     fisheye_cameras: tuple[str, ...] = setting((), "Cameras to treat as fisheye, whatever is detected.")
     perspective_cameras: tuple[str, ...] = setting((), "Cameras to treat as perspective, whatever is detected.")
+    panorama_cameras: tuple[str, ...] = setting((), "Cameras whose images are equirectangular, 360 by 180 degrees.")
     sync_tolerance: float = setting(0.05, "Seconds by which the frames of one instant may differ.", minimum=0)
     refine: bool = setting(True, "Correct the network's poses and depth with feature tracks.")
     window: int = setting(4, "Keyframes in one network pass, the one shared with the last pass included.", minimum=2)

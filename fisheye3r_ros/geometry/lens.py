@@ -156,6 +156,24 @@ class KannalaBrandt(Lens):
         return np.stack([gain * x, gain * y, np.cos(angle)], -1)
 
 
+@dataclass(frozen=True)
+class Equirectangular(Lens):
+    """A panorama: columns are longitude and rows latitude, with straight ahead in the middle."""
+
+    model = "equirectangular"
+
+    @staticmethod
+    def whole_sphere(width: int, height: int) -> Equirectangular:
+        return Equirectangular(width, height, width / (2 * np.pi), height / np.pi, (width - 1) / 2, (height - 1) / 2)
+
+    def _to_plane(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        x, y, z = points[..., 0], points[..., 1], points[..., 2]
+        return np.arctan2(x, z), np.arctan2(y, np.hypot(x, z))
+
+    def _from_plane(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.stack([np.cos(y) * np.sin(x), np.sin(y), np.cos(y) * np.cos(x)], -1)
+
+
 def fit_lens(
     rays: np.ndarray, width: int, height: int, valid: np.ndarray | None = None, *, fisheye: bool = True, terms: int = 1
 ) -> Lens:

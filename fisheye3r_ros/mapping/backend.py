@@ -77,7 +77,7 @@ class Backend:
         if not chosen:
             return Proposal({})
         try:
-            proposal = propose(self._model, self._rig.cameras, self._rig.known_lenses(self.estimate), shared + chosen)
+            proposal = propose(self._model, self._rig.cameras, self._rig.known_lenses(), shared + chosen)
         except UnsoundPredictionError as error:
             self._warn(f"A window gave no points: {error}.")
             return Proposal({})

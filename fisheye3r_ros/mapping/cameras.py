@@ -12,9 +12,10 @@ from fisheye3r_ros.config import MappingConfig
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.frames import Frame
 from fisheye3r_ros.geometry.grids import Size, shrunk
-from fisheye3r_ros.geometry.lens import Lens
+from fisheye3r_ros.geometry.lens import Equirectangular, Lens
 from fisheye3r_ros.mapping.results import CameraSummary
 
+MAX_CAMERAS = 32
 WORKING_AREA = 410_000  # pixels; larger images are shrunk, so tolerances in pixels mean the same for every camera
 FOOTPRINT_AREA = 20_000
 UNLIT = 24  # grey level that the outside of an image circle stays under
@@ -34,12 +35,14 @@ class Picture:
 
 
 class Camera:
-    def __init__(self, fisheye: bool | None) -> None:
+    def __init__(self, fisheye: bool | None, panorama: bool) -> None:
+        self.panorama = panorama
         self.frames = 0
         self.input_size: Size = (0, 0)
         self.given_lens: Lens | None = None
         self.given_mount: np.ndarray | None = None
         self.declared_fisheye = fisheye
+        self.solved_lens: Lens | None = None  # once motion has tested it
         self.votes: list[float] = []  # the classifier's, on the first few keyframes
         self._brightest: np.ndarray | None = None
 
@@ -50,25 +53,24 @@ class Camera:
     @property
     def lens(self) -> Lens | None:
         """The given lens, at working size."""
-        return self.given_lens.resized(*self.size) if self.given_lens and self.frames else None
+        if not self.frames:
+            return None
+        if self.panorama:
+            return Equirectangular.whole_sphere(*self.size)
+        return self.given_lens.resized(*self.size) if self.given_lens else None
 
     @property
     def fisheye(self) -> bool | None:
-        """The user's word, else the calibration's, else the classifier's."""
+        """The user's word, else that of the given or solved lens, else the classifier's."""
         if self.declared_fisheye is not None:
             return self.declared_fisheye
-        if self.given_lens:
-            return self.given_lens.is_fisheye
+        if lens := self.given_lens or self.solved_lens:
+            return lens.is_fisheye
         return bool(np.mean(self.votes) > 0.5) if self.votes else None
 
     def summary(self, estimated: Lens | None) -> CameraSummary:
-        lens = self.given_lens or estimated
-        return CameraSummary(
-            self.fisheye,
-            self.frames,
-            lens.resized(*self.input_size) if lens and self.frames else lens,
-            bool(self.given_lens),
-        )
+        lens = self.lens or estimated
+        return CameraSummary(self.fisheye, self.frames, lens and lens.resized(*self.input_size), bool(self.lens))
 
     def picture(self, frame: Frame) -> Picture:
         if not self.frames:
@@ -89,14 +91,20 @@ class Camera:
         return cv2.erode(footprint, np.ones((5, 5), np.uint8))
 
 
-def declared_types(cameras: Sequence[str], config: MappingConfig) -> dict[str, bool | None]:
-    """Whether the user calls each camera a fisheye."""
-    for name in (*config.fisheye_cameras, *config.perspective_cameras):
-        if name not in cameras:
+def make_cameras(names: Sequence[str], config: MappingConfig) -> dict[str, Camera]:
+    if len(names) > MAX_CAMERAS:
+        raise Fisheye3RError(f"{len(names)} cameras are too many. Choose at most {MAX_CAMERAS}.")
+    declared = [*set(config.fisheye_cameras), *set(config.perspective_cameras), *set(config.panorama_cameras)]
+    for name in declared:
+        if name not in names:
             raise Fisheye3RError(
-                f"A type is set for '{name}', which is no camera. The cameras are: {', '.join(cameras)}."
+                f"A type is set for '{name}', which is no camera. The cameras are: {', '.join(names)}."
             )
-        if name in config.fisheye_cameras and name in config.perspective_cameras:
-            raise Fisheye3RError(f"'{name}' is in both fisheye_cameras and perspective_cameras. Keep it in one.")
-    declared = dict.fromkeys(config.fisheye_cameras, True) | dict.fromkeys(config.perspective_cameras, False)
-    return {name: declared.get(name) for name in cameras}
+        if declared.count(name) > 1:
+            raise Fisheye3RError(f"'{name}' is listed under two camera types. Keep it under one.")
+    return {
+        name: Camera(
+            name not in config.perspective_cameras if name in declared else None, name in config.panorama_cameras
+        )
+        for name in names
+    }

@@ -8,12 +8,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fisheye3r_ros.config import MappingConfig
-from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.frames import Instant
 from fisheye3r_ros.geometry.cloud import Cloud
 from fisheye3r_ros.geometry.lens import Lens
 from fisheye3r_ros.mapping.backend import Backend
-from fisheye3r_ros.mapping.cameras import Camera, declared_types
+from fisheye3r_ros.mapping.cameras import make_cameras
 from fisheye3r_ros.mapping.estimate import Estimate
 from fisheye3r_ros.mapping.piece import Piece
 from fisheye3r_ros.mapping.proposal import Proposal
@@ -21,8 +20,6 @@ from fisheye3r_ros.mapping.results import CameraSummary, DepthImage, Extension, 
 from fisheye3r_ros.mapping.tracker import Tracker
 from fisheye3r_ros.mapping.tracks import Shot
 from fisheye3r_ros.models.prediction import Predictor
-
-MAX_CAMERAS = 32
 
 Window = list[Shot]
 
@@ -36,10 +33,8 @@ class Mapper:
     def __init__(
         self, model: Predictor, cameras: Sequence[str], config: MappingConfig, keep_depth: bool = False
     ) -> None:
-        if len(cameras) > MAX_CAMERAS:
-            raise Fisheye3RError(f"{len(cameras)} cameras are too many. Choose at most {MAX_CAMERAS}.")
         self.lost = False
-        self._cameras = {name: Camera(fisheye) for name, fisheye in declared_types(cameras, config).items()}
+        self._cameras = make_cameras(cameras, config)
         self._new_per_window = config.window - 1
         self._tracker, self._backend = Tracker(), Backend(model, self._cameras, config, keep_depth)
         self._lock = threading.Lock()  # for the two things that the halves pass each other:

@@ -47,10 +47,7 @@ class Piece:
             graph.pull_surfaces(graph.keyframes[-WIDE:] if wide else new)
         if wide:
             self._next_wide = min(self._count * 3 // 2, self._count + WIDE - RECENT)
-            self.fusion.moved(redo=self._count <= RECENT)
-            self._level()
-            if self._count > WIDE:
-                graph.rig.settle(graph.estimate)
+            self._after_wide_adjustment(redo_depth=self._count <= RECENT)
         graph.release_pictures()
         self._retire()
 
@@ -70,8 +67,7 @@ class Piece:
             for _ in range(2):
                 self.graph.adjust(len(self.graph.keyframes) - held, 10, calibrate=True)
             self.graph.pull_surfaces(self.graph.keyframes)
-        self._level()
-        self.fusion.moved(redo=True)
+        self._after_wide_adjustment(redo_depth=True)
 
     def close(self) -> None:
         """Nothing more will join: keep only the result."""
@@ -90,12 +86,17 @@ class Piece:
             if self._keep_depth or shot.surfaces:
                 yield from self.fusion.depth_images(shot, placements, segment)
 
-    def _level(self) -> None:
-        """At the start, and again while the map is young and tracks have measured the ground better."""
-        measured = any(np.isfinite(s.misfit) for shot in self.graph.keyframes for s in shot.surfaces.values())
-        if self._count <= WIDE and (measured or not self._levelled or self.graph.rig.has_base):
-            self.graph.level()
+    def _after_wide_adjustment(self, redo_depth: bool) -> None:
+        graph = self.graph
+        measured = sum(any(np.isfinite(s.misfit) for s in shot.surfaces.values()) for shot in graph.keyframes)
+        if measured > RECENT:
+            graph.rig.trust_lenses(graph.estimate)
+        if self._count > WIDE:
+            graph.rig.settle(graph.estimate)
+        elif measured or not self._levelled or graph.rig.has_base:  # a camera that stands still must not sway
+            graph.level()
             self._levelled = True
+        self.fusion.moved(redo_depth)
 
     def _retire(self) -> None:
         """Old keyframes go in batches, since each merge into the voxel map copies it."""

@@ -89,7 +89,7 @@ def propose(
     for i, (shot, name, picture) in enumerate(views):
         lit = resized(picture.footprint, prediction.valid[i].shape) > 0
         valid = lit & prediction.valid[i] & (prediction.depth[i] > 0)
-        lens = _lens(prediction.rays[i], valid, picture, bool(cameras[name].fisheye))
+        lens = _lens(prediction.rays[i], valid, picture, cameras[name])
         if (
             lens
             and _roughness(surface := _surface(prediction.depth[i], prediction.confidence[i], valid, picture))
@@ -113,11 +113,13 @@ def _vote(model: Predictor, pictures: Sequence[tuple[Camera, Picture]]) -> None:
             camera.votes.append(float(vote))
 
 
-def _lens(rays: np.ndarray, valid: np.ndarray, picture: Picture, fisheye: bool) -> Lens | None:
+def _lens(rays: np.ndarray, valid: np.ndarray, picture: Picture, camera: Camera) -> Lens | None:
     """The lens that has these rays, if any has."""
+    if camera.panorama:
+        return camera.lens if valid.any() else None
     shape = (32, 32)
     rays, valid = resized(rays, shape), resized(valid.astype(np.float32), shape) > 0.99
-    lens = fit_lens(rays, *picture.size, valid, fisheye=fisheye)
+    lens = fit_lens(rays, *picture.size, valid, fisheye=bool(camera.fisheye))
     if valid.sum() < 20 or not 0.05 < lens.fx / lens.width < 20:
         return None
     misfit = np.median(np.nan_to_num(length(lens.rays(*shape) - rays)[valid], nan=np.pi))

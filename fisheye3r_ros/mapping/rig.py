@@ -41,12 +41,14 @@ class Rig:
         a, b = self.cameras[first].given_mount, self.cameras[second].given_mount
         return 0.0 if a is None or b is None else float(length(a[:3, 3] - b[:3, 3]))
 
-    def known_lenses(self, estimate: Estimate) -> dict[str, Lens]:
-        """Those worth telling the network: the given ones, and those that its own guesses have finished with."""
-        found = {
-            name: estimate.lenses[name] for (name, _), guesses in self._lens_guesses.items() if len(guesses) == GUESSES
-        }
-        return found | {name: camera.lens for name, camera in self.cameras.items() if camera.lens}
+    def known_lenses(self) -> dict[str, Lens]:
+        """Those worth telling the network."""
+        return {name: lens for name, camera in self.cameras.items() if (lens := camera.lens or camera.solved_lens)}
+
+    def trust_lenses(self, estimate: Estimate) -> None:
+        """From now on the adjusted lenses outrank the network's guesses, at the lens and at its type."""
+        for name in self.lens_priors.keys() & estimate.mounts.keys():
+            self.cameras[name].solved_lens = estimate.lenses[name]
 
     def learn(self, estimate: Estimate, proposal: Proposal) -> bool:
         """Take in what the user has given and the network has guessed. Returns whether the calibration jumped."""
@@ -96,7 +98,7 @@ class Rig:
                 self.lens_priors.pop(name, None)
                 continue
             for views in proposal.views.values():
-                if name in views:
+                if name in views and not camera.solved_lens:
                     self._guess_lens(estimate, name, views[name].lens)
         return estimate.lenses != before
 

@@ -1,0 +1,252 @@
+"""The mapper with the real `compact` network, on the bundled samples."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache
+from itertools import groupby
+
+import cv2
+import numpy as np
+import pytest
+
+import fisheye3r_ros
+from fisheye3r_ros.config import MappingConfig
+from fisheye3r_ros.errors import Fisheye3RError
+from fisheye3r_ros.frames import Frame, Instant
+from fisheye3r_ros.geometry.grids import nearest
+from fisheye3r_ros.geometry.transforms import fit_similarity, invert, length, to_step, transform
+from fisheye3r_ros.mapping import piece
+from fisheye3r_ros.mapping.mapper import Mapper
+from fisheye3r_ros.samples import load_sample
+
+DRIVE, WALK = load_sample("drive"), load_sample("walk")
+
+
+@cache
+def model():
+    return fisheye3r_ros.load("compact")
+
+
+def instants(scene, start=0, stop=None):
+    groups = [list(views) for _, views in groupby(scene.views, lambda view: view.index)][start:stop]
+    return [Instant(tuple(Frame(view.camera, view.stamp, view.image()) for view in views)) for views in groups]
+
+
+def restamped(sequence):
+    return [
+        Instant(tuple(replace(frame, stamp=10**12 + i * 2 * 10**8) for frame in instant.frames))
+        for i, instant in enumerate(sequence)
+    ]
+
+
+def edited(instant, edit):
+    return Instant(tuple(replace(frame, image=edit(frame)) for frame in instant.frames))
+
+
+def make_mapper(scene, calibrated, predictor=None, keep_depth=False, **settings):
+    mapper = Mapper(predictor or model(), list(scene.lenses), MappingConfig(**settings), keep_depth)
+    for camera, lens in scene.lenses.items() if calibrated else ():
+        mapper.calibrate(camera, lens, scene.mounts.get(camera))
+    return mapper
+
+
+def run(mapper, sequence):
+    for instant in sequence:
+        mapper.add(instant)
+    return mapper.finish()
+
+
+def compare(scene, placements):
+    """The scale to the truth, the worst position error as a share of the path, and the worst turn in degrees."""
+    truth = {(view.camera, view.stamp): view.world_from_camera for view in scene.views}
+    true = np.array([truth[placement.camera, placement.stamp] for placement in placements])
+    found = np.array([placement.map_from_camera for placement in placements])
+    scale, pose = fit_similarity(found[:, :3, 3], true[:, :3, 3])
+    shift = length(transform(pose, scale * found[:, :3, 3]) - true[:, :3, 3]).max()
+    turn = length(to_step(invert(invert(true[0]) @ true) @ invert(found[0]) @ found)[:, 3:]).max()
+    return scale, shift / length(np.ptp(true[:, :3, 3], axis=0)), np.degrees(turn)
+
+
+@pytest.fixture(scope="module")
+def drive():
+    mapper = make_mapper(DRIVE, calibrated=True, keep_depth=True)
+    (segment,) = run(mapper, instants(DRIVE, 5, 16))
+    return mapper, segment
+
+
+def test_a_calibrated_rig_gets_metric_poses_for_every_frame(drive):
+    mapper, segment = drive
+    scale, shift, turn = compare(DRIVE, segment.placements)
+    assert len(segment.placements) == 33
+    assert (mapper.metric, mapper.scale_source) == (True, "rig")
+    assert scale == pytest.approx(1, abs=0.02)
+    assert shift < 0.005
+    assert turn < 0.3
+    first = segment.placements[0]
+    np.testing.assert_allclose(first.map_from_camera, DRIVE.mounts[first.camera], atol=1e-6)
+
+
+def test_depth_is_true_and_neither_sky_nor_dark_corners_have_any(drive):
+    mapper, segment = drive
+    images = {(image.camera, image.stamp): image.range for image in mapper.depth_images()}
+    assert len(images) == len(segment.placements)
+    for view in filter(lambda view: view.depth_file, DRIVE.views):
+        found = images[view.camera, view.stamp]
+        true = cv2.resize(view.depth(), found.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        assert np.nanmedian(abs(found / true - 1)) < 0.03
+        assert np.isfinite(found[true < 20]).mean() > 0.4
+        assert np.isfinite(found[np.isnan(true)]).mean() < 0.03
+
+
+def test_the_cloud_lies_on_the_scene_and_names_its_cameras(drive):
+    _, segment = drive
+    view = next(view for view in DRIVE.views if view.depth_file and view.camera == "front")
+    pose = next(p.map_from_camera for p in segment.placements if (p.camera, p.stamp) == (view.camera, view.stamp))
+    points, lens = transform(invert(pose), segment.cloud.points), DRIVE.lenses["front"]
+    ratio = length(points) / nearest(view.depth(), lens.project(points), (lens.width, lens.height))
+    assert (ratio < 0.9).sum() < 0.1 * (abs(ratio - 1) < 0.1).sum()  # points behind a surface are merely hidden
+    assert set(segment.cloud.cameras) == {0, 1, 2}
+
+
+def test_an_unknown_rig_with_a_grey_camera_and_a_small_one_is_found():
+    def degrade(frame):
+        if frame.camera == "left":
+            return cv2.cvtColor(cv2.cvtColor(frame.image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+        return cv2.resize(frame.image, None, fx=0.75, fy=0.75) if frame.camera == "front" else frame.image
+
+    mapper = make_mapper(DRIVE, calibrated=False)
+    (segment,) = run(mapper, [edited(instant, degrade) for instant in instants(DRIVE, 5, 17)])
+    _, shift, turn = compare(DRIVE, segment.placements)
+    assert len(segment.placements) == 36
+    assert (mapper.metric, mapper.scale_source) == (False, "network")
+    assert shift < 0.02
+    assert turn < 1.5
+    for name, camera in mapper.summary().items():
+        true = DRIVE.lenses[name].resized(camera.lens.width, camera.lens.height)
+        assert camera.fisheye == (name != "front")
+        assert camera.lens.fx == pytest.approx(true.fx, rel=0.04)
+    path = np.array([placement.map_from_camera[:3, 3] for placement in segment.placements[::3]])
+    assert abs(path[-1, 2]) < 0.05 * path[-1, 0]  # on level ground, forward is +x and the height stays
+
+
+def test_the_same_recording_gives_the_same_map():
+    first, second = (run(make_mapper(WALK, calibrated=False), instants(WALK, 0, 6))[0] for _ in range(2))
+    np.testing.assert_array_equal(first.cloud.points, second.cloud.points)
+    assert len(first.cloud) > 5000
+
+
+def test_a_camera_that_stands_still_has_a_pose_and_a_cloud_at_once():
+    mapper, sequence = make_mapper(WALK, calibrated=False), restamped(instants(WALK, 0, 1) * 20)
+    assert mapper.track(sequence[0]) == []
+    extension = mapper.extend(mapper.next_window())
+    (first,) = extension.late
+    assert len(extension.cloud) > 5000
+    for instant in sequence[1:]:
+        (placement,) = mapper.track(instant)
+        np.testing.assert_allclose(placement.map_from_camera, first.map_from_camera, atol=2e-3)
+
+
+def test_dark_and_noisy_frames_get_no_pose_and_the_map_goes_on_in_one_piece():
+    sequence, rng = instants(WALK, 0, 14), np.random.default_rng(0)
+    sequence[6] = edited(sequence[6], lambda frame: 0 * frame.image)
+    sequence[7] = edited(sequence[7], lambda frame: rng.integers(0, 255, frame.image.shape, np.uint8))
+    (segment,) = run(make_mapper(WALK, calibrated=True), sequence)
+    assert [placement.stamp for placement in segment.placements] == [i.stamp for i in sequence[:6] + sequence[8:]]
+    assert compare(WALK, segment.placements)[1] < 0.03
+
+
+def test_a_jump_to_another_place_begins_a_second_segment():
+    size = WALK.lenses["gopro"].width, WALK.lenses["gopro"].height
+    elsewhere = [Instant((Frame("gopro", 0, cv2.resize(i.frames[0].image, size)),)) for i in instants(DRIVE, 0, 6)]
+    mapper = make_mapper(WALK, calibrated=False)
+    segments = run(mapper, restamped(instants(WALK, 0, 8) + elsewhere))
+    assert [len(segment.placements) for segment in segments] == [8, 6]
+    assert mapper.segment == 1
+    assert any("new segment" in warning for warning in mapper.warnings)
+
+
+class Spoiled:
+    """The real network, but with its lengths changed on some calls."""
+
+    def __init__(self, calls, spoil):
+        self.calls, self.spoil, self.count = calls, spoil, 0
+
+    def __call__(self, images, **hints):
+        prediction, self.count = model()(images, **hints), self.count + 1
+        if self.count - 1 not in self.calls:
+            return prediction
+        poses = prediction.poses.copy()
+        poses[:, :3, 3] = self.spoil(poses[:, :3, 3])
+        return replace(prediction, poses=poses, depth=[self.spoil(depth) for depth in prediction.depth])
+
+
+def noise(depth):
+    return np.random.default_rng(0).uniform(1, 9, depth.shape)
+
+
+def test_a_window_that_is_not_finite_costs_only_its_points():
+    mapper = make_mapper(WALK, calibrated=True, predictor=Spoiled({1}, lambda depth: depth * np.nan))
+    (segment,) = run(mapper, instants(WALK, 0, 14))
+    assert np.isfinite(segment.cloud.points).all()
+    assert len(segment.placements) == 14
+    assert compare(WALK, segment.placements)[1] < 0.02
+    assert mapper.warnings == ["A window gave no points: the network's output is not finite."]
+
+
+def test_depth_that_is_noise_gives_no_map():
+    assert run(make_mapper(WALK, calibrated=True, predictor=Spoiled(range(99), noise)), instants(WALK, 0, 4)) == []
+
+
+@pytest.mark.parametrize("refine", [True, False])
+def test_windows_in_another_unit_join_without_a_step(refine):
+    def path(factor):
+        predictor = Spoiled({2}, lambda depth: factor * depth)
+        (segment,) = run(make_mapper(WALK, True, predictor, refine=refine, window=3), instants(WALK, 0, 10))
+        return np.array([placement.map_from_camera[:3, 3] for placement in segment.placements])
+
+    plain = path(1)
+    np.testing.assert_allclose(path(8), plain, atol=0.01 * length(plain[-1]))
+
+
+@pytest.mark.slow
+def test_pacing_up_and_down_retires_old_keyframes_and_keeps_one_bounded_map():
+    there = instants(WALK)
+    sequence = restamped((there + there[-2:0:-1]) * 5)
+    mapper = make_mapper(WALK, calibrated=True, keep_depth=True, max_voxels=50_000)
+    (segment,) = run(mapper, sequence)
+    (grown,) = mapper._backend.pieces
+    assert len(grown.graph.keyframes) <= piece.ACTIVE < grown._count
+    assert [placement.stamp for placement in segment.placements] == [instant.stamp for instant in sequence]
+    assert len(list(mapper.depth_images())) == len(sequence)
+    assert 10_000 < len(segment.cloud) <= 50_000
+    laps = np.array([placement.map_from_camera[:3, 3] for placement in segment.placements]).reshape(5, -1, 3)
+    assert length(laps - laps[0]).max() < 0.05 * length(laps[0]).max()
+
+
+def test_tracking_goes_on_while_another_thread_extends_and_the_rig_comes_late():
+    mapper, sequence, placements = make_mapper(DRIVE, calibrated=False), instants(DRIVE, 5, 16), []
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(time.sleep, 0)
+        for index, instant in enumerate(sequence):
+            if index % 3 == 0:
+                job.result()
+            if index == 3:
+                for camera, lens in DRIVE.lenses.items():
+                    mapper.calibrate(camera, lens, DRIVE.mounts[camera])
+            placements += mapper.track(instant)
+            if job.done() and (window := mapper.next_window()):
+                job.result()
+                job = pool.submit(mapper.extend, window)
+        job.result()
+    (segment,) = mapper.finish()
+    scale, shift, _ = compare(DRIVE, segment.placements)
+    assert placements
+    assert len(segment.placements) == 33
+    assert scale == pytest.approx(1, abs=0.03)
+    assert shift < 0.01
+
+
+def test_a_type_for_an_unknown_camera_is_refused():
+    with pytest.raises(Fisheye3RError, match=r"'rear'.*front, left, right"):
+        make_mapper(DRIVE, calibrated=False, fisheye_cameras=("rear",))
