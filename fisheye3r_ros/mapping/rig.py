@@ -33,8 +33,9 @@ class Rig:
 
     @property
     def has_base(self) -> bool:
-        """Whether the rig's frame is the user's own, and so has z up."""
-        return bool(self._given_mounts)
+        """Whether the rig's frame is a body's, and so has z up. One that is merely a camera's own may be tilted."""
+        mounts = [mount for name in self._given_mounts if (mount := self.cameras[name].given_mount) is not None]
+        return bool(mounts) and not any(np.allclose(mount, BODY_FROM_OPTICAL, atol=1e-3) for mount in mounts)
 
     def baseline(self, first: str, second: str) -> float:
         """The measured distance between two cameras in metres; zero where there is none."""
@@ -105,7 +106,7 @@ class Rig:
     def _take_given_mounts(self, estimate: Estimate) -> bool:
         jumped = False
         given = {name: mount for name in estimate.lenses if (mount := self.cameras[name].given_mount) is not None}
-        if given and not self.has_base and estimate.mounts:
+        if given and not self._given_mounts and estimate.mounts:
             # Mounts that come late move the rig's frame, and must leave the cameras where they are.
             common = next((name for name in estimate.mounts if name in given), None)
             if common is None:
