@@ -98,6 +98,11 @@ class Estimate:
             and matches.camera in self.mounts
         ]
 
+    def sifted(self, tracks: Sequence[Matches], fix: Fix) -> list[Matches]:
+        """A fix's inliers, and those of the tracks that it could not judge."""
+        judged = self.usable(tracks)
+        return fix.inliers + [matches for matches in tracks if matches not in judged]
+
     def sightings(self, tracks: Sequence[Matches], map_from_camera: np.ndarray) -> tuple[np.ndarray, ...]:
         """The pixels of the usable tracks of a picture, their inverse ranges from it, and the relative deviations."""
         parts = [np.empty((0, 4))]

@@ -8,10 +8,9 @@ from itertools import permutations
 
 import numpy as np
 
-from fisheye3r_ros.geometry.consensus import ground_normal
-from fisheye3r_ros.geometry.transforms import compose, invert, length, normalised, stretched
+from fisheye3r_ros.geometry.transforms import compose, invert, stretched
 from fisheye3r_ros.mapping.estimate import OUTLIER, Estimate, Fix, Landmarks, best_fix
-from fisheye3r_ros.mapping.features import grid_rays
+from fisheye3r_ros.mapping.levelling import level_from_map
 from fisheye3r_ros.mapping.linking import is_sure, link, locate_keyframe
 from fisheye3r_ros.mapping.odometry import add_keyframe
 from fisheye3r_ros.mapping.pairing import pair_up
@@ -54,8 +53,7 @@ class Graph:
         if not is_sure(fix, before) and (recognised := self._recognise(shot)):
             fix = best_fix([fix, recognised, locate_keyframe(self.estimate, before, shot, recognised.pose)])
         if fix:
-            judged = self.estimate.usable(shot.matches)
-            shot.matches = fix.inliers + [matches for matches in shot.matches if matches not in judged]
+            shot.matches = self.estimate.sifted(shot.matches, fix)
         return fix
 
     def link(self, shots: Sequence[Shot]) -> None:
@@ -113,23 +111,12 @@ class Graph:
     def level(self) -> None:
         """Turn the map so that z is up: by the rig's own frame if it is the user's, else by the ground."""
         estimate, keyframes = self.estimate, self.keyframes
-        turn = invert(estimate.poses[keyframes[0].instant])
-        if not self.rig.has_base:
-            points, ups = [], []
-            for shot in keyframes:
-                for camera in sorted(shot.surfaces.keys() & estimate.mounts.keys()):
-                    surface, rotation = (
-                        shot.surfaces[camera],
-                        (turn @ estimate.map_from_camera(camera, shot.instant))[:3, :3],
-                    )
-                    seen = grid_rays(estimate.lenses[camera], *surface.valid.shape) / surface.inverse_range[..., None]
-                    points.append(seen[::6, ::6][surface.valid[::6, ::6]] @ rotation.T)  # around each camera
-                    ups.append(-rotation[:, 1])
-            cloud = np.concatenate(points)
-            cloud = cloud[np.isfinite(cloud).all(1)][:: 1 + len(cloud) // 4000]
-            up = ground_normal(cloud, normalised(np.sum(ups, 0)), 0.03 * float(np.median(length(cloud))))
-            left = normalised(np.cross(up, (1, 0, 0)))
-            turn = compose(np.array([np.cross(left, up), left, up]), np.zeros(3)) @ turn
+        first = estimate.poses[keyframes[0].instant]
+        turn = (
+            invert(first)
+            if self.rig.has_base
+            else level_from_map(estimate, keyframes) @ compose(np.eye(3), -first[:3, 3])
+        )
         estimate.poses = {instant: turn @ pose for instant, pose in estimate.poses.items()}
 
     def placements(self, shot: Shot) -> list[Placement]:
@@ -157,23 +144,18 @@ class Graph:
 
     def _recognise(self, shot: Shot) -> Fix | None:
         """Place a keyframe by descriptor matches with the recent ones, which then join its tracks."""
-        estimate, matches, guess, support = self.estimate, list(shot.matches), None, 0
+        estimate, matches, guesses = self.estimate, list(shot.matches), {}
         for source in [other for other in reversed(self.keyframes) if other.pictures and other.surfaces][:3]:
             for camera in sorted(shot.surfaces.keys() & estimate.mounts.keys()):
                 if pair := pair_up(estimate.lenses, source, camera, shot, camera):
                     source.corners = [*source.corners, *pair.landmarks]
-                    matches += pair.inliers
                     estimate.landmarks.update(pair.landmarks)
-                    if pair.support > support:
-                        support = pair.support
-                        guess = (
-                            estimate.map_from_camera(camera, source.instant)
-                            @ pair.pose
-                            @ invert(estimate.mounts[camera])
-                        )
-            if support >= RECOGNISED:
+                    matches += pair.inliers
+                    map_from_camera = estimate.map_from_camera(camera, source.instant) @ pair.pose
+                    guesses[pair.support] = map_from_camera @ invert(estimate.mounts[camera])
+            if max(guesses, default=0) >= RECOGNISED:
                 break
-        return None if guess is None else estimate.locate(matches, guess)
+        return estimate.locate(matches, guesses[max(guesses)]) if guesses else None
 
     @staticmethod
     def _poorly_tracked(before: Shot, shot: Shot, camera: str) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from fisheye3r_ros.geometry.grids import nearest
 from fisheye3r_ros.geometry.transforms import from_step, invert
 from fisheye3r_ros.mapping.estimate import Estimate, Fix, best_fix
-from fisheye3r_ros.mapping.features import predict_warp
+from fisheye3r_ros.mapping.features import CELLS, predict_warp
 from fisheye3r_ros.mapping.odometry import nearness_field
 from fisheye3r_ros.mapping.tracks import Matches, Shot, follow_tracks, kept, pixels_of
 
@@ -20,9 +20,8 @@ WORTH_TRYING = 12  # landmarks that should be in view
 
 def is_sure(fix: Fix | None, before: Shot) -> bool:
     """A wrong translation still explains the far landmarks, so only a fair share of them all settles a pose."""
-    return fix is not None and fix.support >= SURE * sum(
-        len(m) for camera in before.stamps for m in before.tracks(camera)
-    )
+    landmarks = sum(min(sum(map(len, before.tracks(camera))), CELLS) for camera in before.stamps)
+    return fix is not None and fix.support >= SURE * landmarks
 
 
 def locate_keyframe(estimate: Estimate, before: Shot, shot: Shot, proposed: np.ndarray | None = None) -> Fix | None:

@@ -96,7 +96,8 @@ def propose(
             < ROUGHEST
         ):
             proposal.views[shot.instant][name] = ViewGuess(surface, prediction.poses[i].astype(float), lens)
-    if sum(map(len, proposal.views.values())) < len(views) / 3:
+    showing_something = sum(bool(shot.tracks(name)) for shot, name, _ in views)
+    if sum(map(len, proposal.views.values())) < showing_something / 3:
         raise UnsoundPredictionError("the network's rays fit no lens, or its depth is noise")
     return proposal
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.geometry.transforms import from_step, invert, length, to_step
 from fisheye3r_ros.mapping.cameras import Picture
 from fisheye3r_ros.mapping.estimate import MIN_INLIERS, Estimate, Fix, best_fix
@@ -45,6 +46,8 @@ class Tracker:
     def track(self, instant: int, stamps: dict[str, int], pictures: dict[str, Picture]) -> tuple[Shot, Fix | None]:
         pose = self._last[1] if self._last else None
         elapsed = instant - self._last[0].instant if self._last else 1
+        if elapsed <= 0:
+            raise Fisheye3RError(f"The instant at {instant / 1e9:.3f} s is not later than the one before it.")
         guess = None if pose is None else pose @ from_step(self._velocity * elapsed)
         matches, fix = self._find(instant, pictures, guess)
         shot = Shot(instant, stamps, matches)
@@ -53,9 +56,7 @@ class Tracker:
         self._velocity = to_step(invert(pose) @ fix.pose) / elapsed if fix and pose is not None else np.zeros(6)
         if self._keyframe_due(shot, pictures, lost=pose is not None and not fix):
             self._make_keyframe(shot, pictures, fix)
-        self._last = shot, fix.pose if fix else None
-        for camera, picture in pictures.items():
-            self._trails[camera] = _Trail(picture, self._young(shot.tracks(camera), TRACK_LIFE), self._last[1])
+        self._remember(shot, pictures, fix.pose if fix else None)
         return shot, fix
 
     def adopt(self, estimate: Estimate, newest: int) -> None:
@@ -71,20 +72,21 @@ class Tracker:
             if fix:
                 add_keyframe(estimate, shot, fix)
                 placed.append(shot)
-        if not self._last or not placed:
-            return
-        last = self._last[0]
-        if not last.keyframe:
-            fix = estimate.locate(last.matches, estimate.poses[placed[-1].instant] @ last.motion)
-        pose = fix.pose if fix else estimate.poses.get(last.instant)
-        self._last = last, pose
-        self._velocity = estimate.velocity()
-        for camera, trail in self._trails.items():
-            tracks = trail.tracks
-            if camera in last.stamps and pose is not None and camera in estimate.mounts:
-                seen = [m for m in (fix.inliers if fix else last.matches) if m.camera == camera]
-                tracks = self._young(seen + replace(last, matches=[]).tracks(camera), TRACK_LIFE)
-            self._trails[camera] = _Trail(trail.picture, tracks, pose if camera in last.stamps else None)
+        if self._last and placed:
+            last = self._last[0]
+            if not last.keyframe:
+                fix = estimate.locate(last.matches, estimate.poses[placed[-1].instant] @ last.motion)
+            if fix:
+                last = replace(last, matches=estimate.sifted(last.matches, fix))
+            pictures = {camera: self._trails[camera].picture for camera in last.stamps}
+            self._trails = {camera: replace(trail, pose=None) for camera, trail in self._trails.items()}
+            self._remember(last, pictures, fix.pose if fix else estimate.poses.get(last.instant))
+            self._velocity = estimate.velocity()
+
+    def _remember(self, shot: Shot, pictures: dict[str, Picture], pose: np.ndarray | None) -> None:
+        self._last = shot, pose
+        for camera, picture in pictures.items():
+            self._trails[camera] = _Trail(picture, self._young(shot.tracks(camera), TRACK_LIFE), pose)
 
     def _find(
         self, instant: int, pictures: dict[str, Picture], guess: np.ndarray | None
@@ -113,10 +115,7 @@ class Tracker:
         if not estimate.poses:
             return matches, None
         fix = estimate.locate(matches, estimate.poses[max(estimate.poses)] if guess is None else guess)
-        if fix:
-            judged = estimate.usable(matches)
-            matches = fix.inliers + [m for m in matches if m not in judged]
-        return matches, fix
+        return estimate.sifted(matches, fix) if fix else matches, fix
 
     def _keyframe_due(self, shot: Shot, pictures: dict[str, Picture], lost: bool) -> bool:
         if (
