@@ -13,6 +13,7 @@ from fisheye3r_ros.geometry.transforms import from_step, invert, length, to_step
 
 LENSES = tuple(KannalaBrandt(640, 640, f, f, 320, 320, (0.02, 0, 0, 0)) for f in (160, 150))
 MOUNTS = from_step(np.array([[0.0, 0, 0, 0, 0, 0], [0.5, 0, 0, 0, 1.2, 0]]))
+LENS_ERROR = np.array([0.05, 0.001, 1.5, 1.5, 0.025, 0.005, 0.001, 0.00025])
 POSES, CORNERS = 6, 150
 
 
@@ -41,7 +42,7 @@ def disturbed(rng, truth, amount):
     """A wrong start, and beliefs that free everything but the first pose and mount."""
     steps = amount * rng.normal(0, 0.03, (POSES + 2, 6))
     steps[[0, POSES]] = 0
-    lenses = tuple(lens_unknowns.moved(lens, amount * 0.5 * lens_unknowns.spread(lens)) for lens in LENSES)
+    lenses = tuple(lens_unknowns.moved(lens, amount * LENS_ERROR) for lens in LENSES)
     poses, mounts = truth.poses @ from_step(steps[:POSES]), MOUNTS @ from_step(steps[POSES:])
     start = Unknowns(poses, mounts, lenses, truth.inverse_ranges * np.exp(amount * rng.normal(0, 0.2, 2 * CORNERS)))
     mount = {1: (mounts[1], np.ones(6))}
