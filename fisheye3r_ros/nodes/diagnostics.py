@@ -68,6 +68,8 @@ class Diagnostics:
         pipeline, mapper = self._pipeline, self._pipeline.mapper
         if pipeline.failure:
             level, text = ERROR, pipeline.failure
+        elif not pipeline.windows and pipeline.attempts > 10:
+            level, text = WARN, "Images arrive, but nothing could be mapped from them yet. Are they dark or blank?"
         elif not pipeline.windows:
             level, text = OK, "Waiting for the first window."
         elif mapper.lost:

@@ -43,6 +43,7 @@ class Pipeline:
         self.mapper = mapper
         self.dropped = 0  # instants
         self.windows = 0
+        self.attempts = 0  # to extend the map, whether or not a window was due
         self.failure = ""  # why the mapper last raised, until it next extends the map
         self.failures: set[str] = set()
         self._waiting: list[list[Shot]] = []
@@ -124,6 +125,7 @@ class Pipeline:
 
     def _extended(self, outcome: tuple[bool, Extension | None]) -> None:
         had_window, extension = outcome
+        self.attempts += 1
         self._window_may_be_due |= had_window
         if extension:
             self.windows += 1
