@@ -14,7 +14,7 @@ from fisheye3r_ros import load
 from fisheye3r_ros.cli import app
 from fisheye3r_ros.geometry.transforms import from_step
 from fisheye3r_ros.jobs import choose_model
-from fisheye3r_ros.jobs.check import Check, pose_errors
+from fisheye3r_ros.jobs.check import MAX_RANGE_ERROR, Check, check_model, pose_errors
 from fisheye3r_ros.models.mapanything import MapAnything
 from fisheye3r_ros.models.registry import BACKBONES
 
@@ -54,6 +54,15 @@ def test_random_weights_fail(large_gpu, run_check):
     assert "mapanything does not work here" in str(result.exception)
 
 
+@pytest.mark.slow
+def test_compact_with_a_broken_trunk_fails_whatever_the_mapper_makes_of_it():
+    model = load("compact", device="cpu")
+    model.network.embed.weight.zero_()
+    result = check_model(model)
+    assert result.range_error > MAX_RANGE_ERROR
+    assert not result.passed
+
+
 def test_auto_falls_back_and_says_why(large_gpu):
     model = load(device="cpu")
     assert model.name == "compact"
@@ -63,7 +72,7 @@ def test_auto_falls_back_and_says_why(large_gpu):
 
 
 def test_auto_checks_only_on_first_use(large_gpu, monkeypatch):
-    verdicts = [Check(1, 1, 1, 1, 1)]
+    verdicts = [Check(1, 1, 0.1, 1, 1)]
     monkeypatch.setattr(choose_model, "check_model", lambda model: verdicts.pop())
     assert [load(device="cpu").name for _ in range(2)] == ["mapanything"] * 2
     assert not verdicts

@@ -21,7 +21,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.parametrize("backbone", ["mapanythin
 
 DRIVE = load_sample("drive")
 SCENE = replace(DRIVE, views=[view for view in DRIVE.views if 8 <= view.index <= 12])
-BASES = {view.stamp: view.world_from_camera @ invert(SCENE.mounts[view.camera]) for view in SCENE.views}
+POSES = {(view.camera, view.stamp): view.world_from_camera for view in SCENE.views}
+POSES |= {("base_link", stamp): pose @ invert(SCENE.mounts[camera]) for (camera, stamp), pose in POSES.items()}
 
 
 @pytest.fixture
@@ -32,15 +33,16 @@ def folder(backbone, tmp_path):
     return tmp_path
 
 
-def assert_true(bases, points):
-    """`bases` is {stamp: map_from_base}. Nothing at all is a right answer too, but points need poses."""
-    print(f"{len(bases)} poses, {len(points)} points")
-    if not bases:
+def assert_true(poses, points, metric):
+    """`poses` are keyed like POSES. Nothing at all is a right answer too, but points need poses."""
+    if not poses:
         assert not len(points)
         return
-    first = min(bases)
-    world_from_map = BASES[first] @ invert(bases[first])
-    errors = np.array([to_step(invert(BASES[stamp]) @ world_from_map @ pose) for stamp, pose in bases.items()])
+    ours, true = np.array(list(poses.values())), np.array([POSES[key] for key in poses])
+    scale = 1 if metric else length(true[:, :3, 3].std(0)) / length(ours[:, :3, 3].std(0))
+    ours[:, :3, 3] *= scale
+    points, world_from_map = scale * points, true[0] @ invert(ours[0])
+    errors = to_step(invert(true) @ world_from_map @ ours)
     assert length(errors[:, :3]).max() < 0.3
     assert np.degrees(length(errors[:, 3:])).max() < 2
 
@@ -69,16 +71,14 @@ def test_the_command_writes_nothing_unconfirmed(backbone, folder, with_tokens, m
     assert report["backbone"] == backbone
     assert any("distil" in warning for warning in report["warnings"]) != with_tokens
     for segment in (out, *out.glob("segments/*")):
-        bases, points = {}, np.empty((0, 3))
+        poses, points = {}, np.empty((0, 3))
         for path in segment.glob("trajectory/*.tum"):
             for row in (np.array(line.split(), float) for line in path.read_text().splitlines() if line[0] != "#"):
-                bases[round(row[0] * 1e3) * 10**6] = from_quaternion(row[1:4], row[4:]) @ invert(
-                    SCENE.mounts[path.stem]
-                )
+                poses[path.stem, round(row[0] * 1e3) * 10**6] = from_quaternion(row[1:4], row[4:])
         if (segment / "cloud.ply").exists():
             vertices = PlyData.read(segment / "cloud.ply")["vertex"]
             points = np.stack([vertices[axis] for axis in "xyz"], -1)
-        assert_true(bases, points)
+        assert_true(poses, points, metric=segment == out and report["metric"])
 
 
 def test_the_node_publishes_nothing_unconfirmed(backbone, folder):
@@ -92,4 +92,5 @@ def test_the_node_publishes_nothing_unconfirmed(backbone, folder):
         assert "Traceback" not in probe.log()
         assert f"Running {backbone}" in probe.log()
         clouds = [read_cloud(message)[0] for message in probe.heard["points"] + probe.heard["map"]]
-        assert_true(probe.links()["map", "base_link"], np.concatenate([np.empty((0, 3)), *clouds]))
+        poses = {(child, stamp): pose for (_, child), link in probe.links().items() for stamp, pose in link.items()}
+        assert_true(poses, np.concatenate([np.empty((0, 3)), *clouds]), metric=True)

@@ -35,7 +35,7 @@ def check(
         "Tokens": model.tokens or "none, so virtual pinhole views",
         "Device": model.device,
         "Precision": model.precision,
-        "Pose error": result.errors,
+        **result.errors,
         "Time": f"{result.seconds:.2f} s for {len(FRAMES)} fisheye frames",
         "Memory": f"{result.peak_bytes / 1e9:.2f} GB at the peak",
     }

@@ -68,7 +68,8 @@ def _checked_once(model: Model) -> Model:
         logger.info("Checking %s on the bundled sample, once", model.name)
         result = check_model(model)
         if not result.passed:
-            raise Fisheye3RError(f"{model.name} failed its check, with {result.errors}")
+            errors = " ".join(f"{name}: {value}." for name, value in result.errors.items())
+            raise Fisheye3RError(f"{model.name} failed its check. {errors}")
         with suppress(OSError):  # with a read-only home it is checked at every start
             cache.mkdir(parents=True, exist_ok=True)
             passed.touch()
