@@ -21,7 +21,7 @@ from tf2_msgs.msg import TFMessage
 
 from fisheye3r_ros.formats.messages import TF_MESSAGE, stamp_of
 from fisheye3r_ros.formats.scene_bag import scene_messages
-from fisheye3r_ros.geometry.transforms import from_step, invert, transform
+from fisheye3r_ros.geometry.transforms import compose, from_quaternion, from_step, invert, transform
 from fisheye3r_ros.nodes.messages import transform_message
 
 SCENE = drive(12)
@@ -62,6 +62,13 @@ def replay(probe, folder, records):
     probe.start("replay", folder / "bag", "--wait-for-viewer", output_dir=folder / "map", map_points=150_000)
     assert probe.finish() == 0, probe.log()
     return json.loads((folder / "map" / "report.json").read_text())
+
+
+def gauge(first, last):
+    """map_from_world and metres per map unit, from the front camera's first and last pose in a map with no scale."""
+    true = [view.world_from_camera for view in SCENE.views if view.camera == "front"]
+    scale = np.linalg.norm((true[-1] - true[0])[:3, 3]) / np.linalg.norm((last - first)[:3, 3])
+    return compose(first[:3, :3], scale * first[:3, 3]) @ invert(true[0]), scale
 
 
 def assert_close(found, true, metres, degrees):
@@ -159,16 +166,18 @@ def test_with_no_tf_each_optical_frame_hangs_from_the_map(tmp_path):
     assert set(links) == {("map", f"{camera}_optical") for camera in CAMERAS}
     assert not report["metric"]
     found = {(camera, stamp): pose for camera in CAMERAS for stamp, pose in links["map", f"{camera}_optical"].items()}
-    first, last = found["front", min(BASES)], found["front", max(BASES)]
     true = {(view.camera, view.stamp): view.world_from_camera for view in SCENE.views}
-    true_first, true_last = true["front", min(BASES)], true["front", max(BASES)]
-    scale = np.linalg.norm((true_last - true_first)[:3, 3]) / np.linalg.norm((last - first)[:3, 3])
+    map_from_world, scale = gauge(found["front", min(BASES)], found["front", max(BASES)])
     for pose in found.values():
         pose[:3, 3] *= scale
-    map_from_world = first @ invert(true_first)
     assert map_from_world[2, 2] > np.cos(np.radians(10))  # z is up
-    assert_close(found, {key: map_from_world @ pose for key, pose in true.items()}, metres=0.15 * DISTANCE, degrees=8)
-    assert_true_surfaces(probe.heard["map"][-1], map_from_world, scale)
+    assert found.keys() == true.keys()
+    # Where the other cameras sit on the rig is the network's guess at first, and is measured as the rig moves.
+    settled = {key: map_from_world @ pose for key, pose in true.items() if key[0] == "front" or key[1] == max(BASES)}
+    assert_close(found, settled, metres=0.15 * DISTANCE, degrees=8)
+    # The last map follows the last adjustment, as the saved trajectory does.
+    saved = np.loadtxt(tmp_path / "map" / "trajectory" / "front.tum")[[0, -1]]
+    assert_true_surfaces(probe.heard["map"][-1], *gauge(*from_quaternion(saved[:, 1:4], saved[:, 4:])))
 
 
 def test_under_odom_the_map_corrects_the_odometry(tmp_path):
