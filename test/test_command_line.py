@@ -109,10 +109,16 @@ def test_places_that_never_join_are_written_apart(tmp_path):
 
 @pytest.mark.slow
 def test_blank_images_are_a_failure_with_a_report(tmp_path):
-    write_image(tmp_path / "0.png", flat(0, (160, 120)))
-    result = fisheye3r("map", tmp_path, "--out", tmp_path / "map", "--backbone", "compact")
+    (tmp_path / "0").mkdir()
+    write_image(tmp_path / "0/0.png", flat(0, (160, 120)))
+    result = fisheye3r("map", tmp_path / "0", "--out", tmp_path / "map", "--backbone", "compact")
     assert (result.returncode, result.stderr[:31]) == (1, "Error: No frame could be placed")
     assert json.loads((tmp_path / "map/report.json").read_text())["points"] == 0
+
+    (tmp_path / "map/cloud.ply").write_text("an earlier map")
+    result = fisheye3r("map", tmp_path / "0", "--out", tmp_path / "map", "--backbone", "compact", "--overwrite")
+    assert (result.returncode, "was kept" in result.stderr) == (1, True)
+    assert (tmp_path / "map/cloud.ply").read_text() == "an earlier map"
 
 
 @pytest.mark.parametrize(

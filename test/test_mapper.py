@@ -247,6 +247,16 @@ def test_tracking_goes_on_while_another_thread_extends_and_the_rig_comes_late():
     assert shift < 0.01
 
 
+def test_placeholders_and_frames_of_another_shape_are_left_out_by_name():
+    sequence, sizes = instants(WALK, 0, 5), {0: (1, 1), 2: (400, 400), 3: (424, 240)}
+    for index, size in sizes.items():
+        sequence[index] = edited(sequence[index], lambda frame, size=size: cv2.resize(frame.image, size))
+    mapper = make_mapper(WALK, calibrated=False)
+    (segment,) = run(mapper, sequence)
+    assert [placement.stamp for placement in segment.placements] == [sequence[i].stamp for i in (1, 3, 4)]
+    assert [("1x1" in warning, "400x400" in warning) for warning in mapper.warnings] == [(True, False), (False, True)]
+
+
 def test_a_type_for_an_unknown_camera_is_refused():
     with pytest.raises(Fisheye3RError, match=r"'rear'.*front, left, right"):
         make_mapper(DRIVE, calibrated=False, fisheye_cameras=("rear",))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.formats.images import write_image
 from fisheye3r_ros.formats.output_folder import REPORT, replacing
 from fisheye3r_ros.formats.ply import write_ply
@@ -41,7 +42,10 @@ def save_map(
     """Finish the map, write it, and return its report. The mapper may go on afterwards."""
     started = time.perf_counter()
     with replacing(folder, overwrite) as root:
-        segments = mapper.finish() or [Segment([], Cloud())]
+        segments = mapper.finish()
+        if not segments and (folder / REPORT).exists():
+            raise Fisheye3RError(f"No frame could be placed, so the earlier map in {folder} was kept.")
+        segments = segments or [Segment([], Cloud())]
         places = [root, *(root / "segments" / str(index) for index in range(1, len(segments)))]
         shown = [_Shortlist() for _ in segments]
         for depth in mapper.depth_images():

@@ -60,7 +60,7 @@ class Backend:
             (first, *rest), self._strays = self._strays, []
             piece = self._piece_from(first) if self._can_begin(first) else None
             if piece and (joined := self._place(piece.graph, rest, proposal)):
-                self._warn(f"Tracking was lost; a new segment begins at {first.instant / 1e9:.3f} s.")
+                self.warn(f"Tracking was lost; a new segment begins at {first.instant / 1e9:.3f} s.")
                 self.pieces[-1].close()
                 self.pieces.append(piece)
                 new = [first, *joined]
@@ -79,7 +79,7 @@ class Backend:
         try:
             proposal = propose(self._model, self._rig.cameras, self._rig.known_lenses(), shared + chosen)
         except UnsoundPredictionError as error:
-            self._warn(f"A window gave no points: {error}.")
+            self.warn(f"A window gave no points: {error}.")
             return Proposal({})
         agree = True
         if shared:
@@ -121,6 +121,6 @@ class Backend:
     def _piece_from(self, shot: Shot) -> Piece:
         return Piece(Graph(self._rig, self.estimate, shot), self._config, self._keep_depth)
 
-    def _warn(self, line: str) -> None:
+    def warn(self, line: str) -> None:
         if line not in self.warnings and len(self.warnings) < MAX_WARNINGS:
             self.warnings.append(line)

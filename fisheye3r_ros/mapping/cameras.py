@@ -16,6 +16,7 @@ from fisheye3r_ros.geometry.lens import Equirectangular, Lens
 from fisheye3r_ros.mapping.results import CameraSummary
 
 MAX_CAMERAS = 32
+MIN_SIDE = 48
 WORKING_AREA = 410_000  # pixels; larger images are shrunk, so tolerances in pixels mean the same for every camera
 FOOTPRINT_AREA = 20_000
 UNLIT = 24  # grey level that the outside of an image circle stays under
@@ -71,6 +72,15 @@ class Camera:
     def summary(self, estimated: Lens | None) -> CameraSummary:
         lens = self.lens or estimated
         return CameraSummary(self.fisheye, self.frames, lens and lens.resized(*self.input_size), bool(self.lens))
+
+    def refusal(self, frame: Frame) -> str | None:
+        """Why a frame cannot be this camera's. Another resolution of the same picture can."""
+        height, width = frame.image.shape[:2]
+        if min(width, height) < MIN_SIDE:
+            return f"they are {width}x{height}, and at least {MIN_SIDE} pixels a side are needed"
+        if self.frames and abs(width / height * self.input_size[1] / self.input_size[0] - 1) > 0.02:
+            return f"they are {width}x{height}, and its lens is for {self.input_size[0]}x{self.input_size[1]}"
+        return None
 
     def picture(self, frame: Frame) -> Picture:
         if not self.frames:

@@ -61,8 +61,15 @@ class Mapper:
             correction, self._correction = self._correction, None
         if correction:
             self._tracker.adopt(*correction)
-        pictures = {frame.camera: self._cameras[frame.camera].picture(frame) for frame in instant.frames}
-        stamps = {frame.camera: frame.stamp for frame in instant.frames}
+        pictures, stamps = {}, {}
+        for frame in instant.frames:
+            camera = self._cameras[frame.camera]
+            if refusal := camera.refusal(frame):
+                self._backend.warn(f"Frames of '{frame.camera}' were left out: {refusal}.")
+            else:
+                pictures[frame.camera], stamps[frame.camera] = camera.picture(frame), frame.stamp
+        if not pictures:
+            return []
         shot, fix = self._tracker.track(instant.stamp, stamps, pictures)
         placements = self._tracker.estimate.placements(shot, fix.pose) if fix else []
         shot.announced = {placement.camera for placement in placements}
