@@ -90,7 +90,7 @@ def test_the_node_publishes_nothing_unconfirmed(backbone, folder):
         probe.start("replay", folder / "bag", output_dir=folder / "map", window=2, **model)
         probe.finish()
         assert "Traceback" not in probe.log()
-        assert f"Running {backbone}" in probe.log()
+        assert f"Backbone {backbone} on cpu" in probe.log()
         clouds = [read_cloud(message)[0] for message in probe.heard["points"] + probe.heard["map"]]
         poses = {(child, stamp): pose for (_, child), link in probe.links().items() for stamp, pose in link.items()}
         assert_true(poses, np.concatenate([np.empty((0, 3)), *clouds]), metric=True)
