@@ -28,7 +28,9 @@ def seen(camera, seconds, pose):
 
 def told(links):
     """Each link as (parent, child, seconds, x, y)."""
-    return [(m.header.frame_id, m.child_frame_id, round(stamp_of(m) / 1e9, 6), *pose_of(m)[:2, 3].round(6)) for m in links]
+    return [
+        (m.header.frame_id, m.child_frame_id, round(stamp_of(m) / 1e9, 6), *pose_of(m)[:2, 3].round(6)) for m in links
+    ]
 
 
 def robot(metric=True, odometry=True, **settings):
