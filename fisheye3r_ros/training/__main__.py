@@ -40,7 +40,7 @@ def tokens(out: Folder = Path("out/compact"), minutes: Minutes = 3, device: Devi
 @app.command()
 def classifier(
     out: Folder = Path("out/compact"),
-    views: Annotated[int, typer.Option(min=12, help="The number of images to fit to.")] = 5400,
+    views: Annotated[int, typer.Option(min=12, help="The number of images to fit to.")] = 7200,
     device: Device = "auto",
 ) -> None:
     """Fit the camera-type classifier of the tokens in the folder."""

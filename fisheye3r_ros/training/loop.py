@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from torch.optim import Optimizer
 
+from fisheye3r_ros.models.precision import choose_precision
 from fisheye3r_ros.training.batches import Batch
 from fisheye3r_ros.training.gradients import Losses, Replayer, accumulate
 
@@ -27,7 +28,8 @@ class Run:
     workers: int = 0
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.device.type == "cuda")
+        native = choose_precision("auto", self.device) == torch.bfloat16
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=native)
 
 
 def optimise(
