@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from fisheye3r_ros.models.block import BlockSpec
+from fisheye3r_ros.models.readers import Kind
 from fisheye3r_ros.models.rope import Rope, rope_table
 from fisheye3r_ros.models.trunk import Trunk
 
@@ -22,7 +23,7 @@ def make_trunk(learn=False):
     torch.manual_seed(0)
     trunk = Trunk(BlockSpec(WIDTH, head_width=16, qk_norm=True, layer_scale=False), 4).requires_grad_(False)
     for block in trunk:
-        block.set_tokens(torch.randn(K, WIDTH).requires_grad_(learn))
+        block.set_tokens({Kind.FISHEYE: torch.randn(K, WIDTH).requires_grad_(learn)})
     return trunk
 
 
@@ -30,7 +31,7 @@ def paper_layer(block, x, reads):
     """One sequence with the tokens appended at position zero, a mask, and the tokens' outputs dropped."""
     views = len(x) // COUNT
     rope = Rope(*(torch.cat([table] * views + [table[:1]] * K) for table in ROPE))
-    joined = torch.cat([x, block.tokens])
+    joined = torch.cat([x, block.tokens[Kind.FISHEYE]])
     q, k, v = (part[0] for part in block.attn.project(block.norm1(joined)[None], rope))
     scores = torch.einsum("qhc,khc->hqk", q, k) / 4
     scores[:, : len(x), len(x) :] += torch.where(reads, 0, -torch.inf)[:, None]
@@ -59,7 +60,7 @@ def test_equals_the_papers_masked_form(fisheye, form, learn):
     torch.testing.assert_close(ours, expected)
     assert not torch.allclose(ours, trunk(x, None, [3], ROPE)[0][0], atol=1e-2)
     if learn:
-        tokens = [block.tokens for block in trunk]
+        tokens = [block.tokens[Kind.FISHEYE] for block in trunk]
         gradients = [torch.autograd.grad(result.square().mean(), tokens) for result in (ours, expected)]
         torch.testing.assert_close(*gradients)
         assert all(gradient.abs().sum(-1).min() > 0 for gradient in gradients[0])

@@ -15,6 +15,7 @@ from stand_ins import NETWORKS, assert_identical, noise, stand_in, write_stand_i
 from fisheye3r_ros import load
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.models.model import Model
+from fisheye3r_ros.models.readers import Kind
 from fisheye3r_ros.models.tokens import Tokens, fingerprint
 
 IMAGES = noise((28, 28), (28, 28))
@@ -89,7 +90,7 @@ def test_tokens_follow_their_weights_through_formats_and_precisions(weights, tok
     assert (model.name, model.tokens) == ("mapanything", str(tmp_path / "tokens"))
     block = model.network.trunk[5]
     assert (block.attn.qkv.weight.dtype, block.norm1.weight.dtype) == (torch.bfloat16, torch.float32)
-    assert torch.equal(block.tokens, tokens.tensors["trunk.5"])
+    assert torch.equal(block.tokens[Kind.FISHEYE], tokens.tensors["trunk.5"])
 
 
 def test_the_fingerprint_never_changes():
@@ -111,8 +112,8 @@ def test_tokens_for_other_weights_or_from_a_later_release_are_refused(weights, o
         load("mapanything", weights, weights, **CPU)
     with pytest.raises(Fisheye3RError, match=r"cannot read tokens.*absent"):
         load("mapanything", weights, tmp_path / "absent", **CPU)
-    save_file({}, path, {"format_version": "2"})
-    with pytest.raises(Fisheye3RError, match=r"format 2.*upgrade"):
+    save_file({}, path, {"format_version": "3"})
+    with pytest.raises(Fisheye3RError, match=r"format 3.*upgrade"):
         load("mapanything", weights, path, **CPU)
 
 

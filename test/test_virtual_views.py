@@ -43,13 +43,14 @@ def perfect_views(layout):
 class Oracle:
     """In place of a network: answers with the room's truth for the lenses and poses that it is given."""
 
-    name, device = "oracle", "cpu"
+    name, device, kinds = "oracle", "cpu", ()
     network = SimpleNamespace(input_size=lambda aspect: (120, round(120 * aspect)))
 
     def __init__(self):
         self.warnings, self.shown = [], []
 
-    def __call__(self, images, *, resize, lenses, poses):
+    def __call__(self, images, *, resize, fisheye, lenses, poses):
+        assert not any(fisheye)
         self.shown = [image.shape[:2] for image in images]
         assert all(isinstance(lens, Pinhole) for lens in lenses)
         return perfect(lenses, poses)

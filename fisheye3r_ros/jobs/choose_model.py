@@ -16,8 +16,8 @@ from fisheye3r_ros.jobs.check import check_model
 from fisheye3r_ros.models.loading import as_predictor, load_backbone, names_a_file
 from fisheye3r_ros.models.model import Model
 from fisheye3r_ros.models.precision import choose_device, choose_precision
-from fisheye3r_ros.models.prediction import Predictor
 from fisheye3r_ros.models.tokens import fingerprint
+from fisheye3r_ros.models.virtual_views import VirtualViews
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 GIGABYTES_PER_BYTE = 4
 
 
-def load_predictor(config: ModelConfig) -> Predictor:
+def load_predictor(config: ModelConfig) -> VirtualViews:
     """What the mapper runs: sound on fisheye frames with or without tokens."""
     return as_predictor(choose_model(config))
 

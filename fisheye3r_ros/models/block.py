@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import gcd
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fisheye3r_ros.models.readers import Readers, attend
+from fisheye3r_ros.models.readers import KeysAndValues, Kind, Readers, attend
 from fisheye3r_ros.models.rope import Rope
 
 
@@ -73,10 +74,6 @@ class Attention(nn.Module):
 class Block(nn.Module):
     """A pre-norm block. Its calibration tokens have no outputs, so they amount to a few more keys and values."""
 
-    tokens: Tensor | None
-    token_keys: Tensor | None
-    token_values: Tensor | None
-
     def __init__(self, spec: BlockSpec) -> None:
         super().__init__()
         self.spec = spec
@@ -86,20 +83,18 @@ class Block(nn.Module):
         self.norm2 = nn.LayerNorm(spec.width, eps=spec.eps)
         self.mlp = Mlp(spec.width, spec.hidden or 4 * spec.width, spec.swiglu)
         self.ls2 = LayerScale(spec.width) if spec.layer_scale else nn.Identity()
-        # Buffers that are not saved: tokens are neither among the backbone's parameters nor in its checkpoint.
-        for name in ("tokens", "token_keys", "token_values"):
-            self.register_buffer(name, None, persistent=False)
+        # In plain dictionaries: tokens are neither among the backbone's parameters nor in its checkpoint.
+        self.tokens: dict[int, Tensor] = {}
+        self._projected: KeysAndValues = {}
 
-    def set_tokens(self, tokens: Tensor | None) -> None:
-        """Take (K, width) tokens. Those that require a gradient are projected on every pass, others once, here."""
-        self.register_buffer("tokens", tokens, persistent=False)
-        constant = tokens is not None and not tokens.requires_grad
+    def set_tokens(self, tokens: Mapping[Kind, Tensor]) -> None:
+        """Take (K, width) for each kind. Those that require a gradient are projected on every pass, others here."""
+        self.tokens = {int(kind): x for kind, x in tokens.items()}
         with torch.no_grad():
-            self.token_keys, self.token_values = self._project_tokens() if constant else (None, None)
+            self._projected = {} if any(x.requires_grad for x in tokens.values()) else self._project_tokens()
 
-    def _project_tokens(self) -> tuple[Tensor, Tensor]:
-        _, keys, values = self.attn.project(self.norm1(self.tokens))
-        return keys, values
+    def _project_tokens(self) -> KeysAndValues:
+        return {kind: self.attn.project(self.norm1(x))[1:] for kind, x in self.tokens.items()}
 
     def forward(self, x: Tensor, readers: Readers | None = None, rope: Rope | None = None) -> Tensor:
         """x is (sequences, tokens, width)."""
@@ -108,11 +103,9 @@ class Block(nn.Module):
 
     def _attend(self, x: Tensor, readers: Readers | None, rope: Rope | None) -> Tensor:
         q, k, v = self.attn.project(x, rope)
-        if readers is None or self.tokens is None:
+        if readers is None or not self.tokens:
             return attend(q, k, v)
-        if self.token_keys is None or self.token_values is None:
-            return readers(q, k, v, *self._project_tokens())
-        return readers(q, k, v, self.token_keys, self.token_values)
+        return readers(q, k, v, self._projected or self._project_tokens())
 
 
 class Blocks(nn.ModuleList):

@@ -10,11 +10,11 @@ import torch
 
 from fisheye3r_ros.config import ModelConfig
 from fisheye3r_ros.errors import Fisheye3RError
+from fisheye3r_ros.models.backbone import Backbone
 from fisheye3r_ros.models.checkpoint import Checkpoint
 from fisheye3r_ros.models.hub import find_checkpoint
 from fisheye3r_ros.models.model import Model
 from fisheye3r_ros.models.precision import choose_device, choose_precision
-from fisheye3r_ros.models.prediction import Predictor
 from fisheye3r_ros.models.registry import BACKBONE_HELP, BACKBONES
 from fisheye3r_ros.models.tokens import Tokens, fingerprint
 from fisheye3r_ros.models.virtual_views import VirtualViews
@@ -45,12 +45,7 @@ def load_backbone(config: ModelConfig) -> Model:
     network.source = source
 
     model = Model(network)
-    if tokens:
-        model.use_tokens(tokens, config.tokens)
-    elif network.shipped_tokens and not config.tokens:
-        shipped = Tokens.read(network.shipped_tokens, device)
-        if not config.weights or shipped.fingerprint == fingerprint(network):
-            model.use_tokens(shipped, "shipped")
+    model.use_tokens(*find_tokens(config.tokens, network))
     logger.info(
         "Backbone %s on %s in %s; weights: %s; tokens: %s",
         *(name, model.device, model.precision, source, model.tokens or "none"),
@@ -58,10 +53,19 @@ def load_backbone(config: ModelConfig) -> Model:
     return model
 
 
-def as_predictor(model: Model) -> Predictor:
-    """The model itself if it has tokens. Otherwise it gets virtual pinhole views, guided by `compact`."""
-    if model.tokens:
-        return model
+def find_tokens(setting: str, network: Backbone) -> tuple[Tokens | None, str | None]:
+    """The tokens that the setting names for this network, if any, and their label."""
+    if names_a_file(setting):
+        return Tokens.read(Path(setting).expanduser(), network.device), setting
+    if network.shipped_tokens and not setting:
+        shipped = Tokens.read(network.shipped_tokens, network.device)
+        if shipped.fingerprint == fingerprint(network):
+            return shipped, "shipped"
+    return None, None
+
+
+def as_predictor(model: Model) -> VirtualViews:
+    """The model, with virtual pinhole views of the kinds of frame that it has no tokens for, guided by `compact`."""
 
     def load_guide() -> Model:
         logger.info("Loading compact, to tell the types and lenses of cameras without calibration")

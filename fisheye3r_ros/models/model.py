@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import cv2
 import numpy as np
 import torch
+from torch import Tensor
 
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.geometry.lens import Lens, fit_lens
@@ -15,7 +16,8 @@ from fisheye3r_ros.models.backbone import Backbone, Hints
 from fisheye3r_ros.models.encoder import PATCH, Stem
 from fisheye3r_ros.models.prediction import Prediction
 from fisheye3r_ros.models.preprocess import Placement, as_rgb, mean_aspect, per_image
-from fisheye3r_ros.models.tokens import Tokens
+from fisheye3r_ros.models.readers import Kind
+from fisheye3r_ros.models.tokens import Tokens, put_on
 
 
 class Model:
@@ -28,11 +30,16 @@ class Model:
         self.precision = str(network.dtype).removeprefix("torch.")
         self.tokens: str | None = None
         self.warnings: list[str] = []
-        self._tokens: Tokens | None = None
+        self.token_set: Tokens | None = None
 
-    def use_tokens(self, tokens: Tokens, label: str) -> None:
-        tokens.attach(self.network)
-        self._tokens, self.tokens = tokens, label
+    @property
+    def kinds(self) -> list[Kind]:
+        """The kinds of view that it has tokens for."""
+        return self.token_set.kinds if self.token_set else []
+
+    def use_tokens(self, tokens: Tokens | None, label: str | None) -> None:
+        put_on(self.network, tokens)
+        self.token_set, self.tokens = tokens, label
 
     def __call__(
         self,
@@ -50,14 +57,14 @@ class Model:
         lenses, poses = per_image(lenses, count, "lenses"), per_image(poses, count, "poses")
         depths = per_image(depths, count, "depths")
         placements = self._placements(images, resize)
-        hints = _hints(placements, lenses, depths, poses) if self.network.takes_hints else None
+        hints = as_hints(placements, lenses, depths, poses) if self.network.takes_hints else None
         with self._running(count):
             stem = self._stem(images, placements)
             if fisheye is None:
                 is_fisheye = self._probability(stem) > 0.5
             else:
                 is_fisheye = np.array(per_image(fisheye, count, "fisheye"), dtype=bool)
-            output = self.network.decode(stem, is_fisheye[None], hints)
+            output = self.network.decode(stem, np.array([list(map(Kind.of, is_fisheye, lenses))]), hints)
             finite = (output.depth + output.confidence + output.rays.sum(-1)).isfinite()
             valid = (output.valid_logit > 0) & (output.depth > 0) & finite
             grids = [grid[0].cpu().numpy() for grid in (output.rays, output.depth, output.confidence, valid)]
@@ -74,7 +81,7 @@ class Model:
         """Images are judged at their own shapes, so that an answer does not depend on the other images."""
         images = as_rgb(images)
         probability = np.zeros(len(images))
-        if self._tokens is not None:
+        if self.token_set is not None:
             for shape in {image.shape for image in images}:
                 indices = [index for index, image in enumerate(images) if image.shape == shape]
                 alike = [images[index] for index in indices]
@@ -95,16 +102,12 @@ class Model:
         return [Placement.fit(shape, canvas, self.network.output_stride) for shape in shapes]
 
     def _stem(self, images: list[np.ndarray], placements: list[Placement]) -> Stem:
-        placed = [
-            placement.place(image, self.network.padding) for image, placement in zip(images, placements, strict=True)
-        ]
-        batch = torch.from_numpy(np.stack(placed)).to(self.network.device)
-        return self.network.encoder.stem(batch.permute(0, 3, 1, 2)[None] / 255)
+        return self.network.encoder.stem(as_input(self.network, images, placements))
 
     def _probability(self, stem: Stem) -> np.ndarray:
-        if self._tokens is None:
+        if self.token_set is None:
             return np.zeros(stem.tokens.shape[1])
-        return self._tokens.fisheye_logit(stem)[0].sigmoid().cpu().numpy()
+        return self.token_set.fisheye_logit(stem)[0].sigmoid().cpu().numpy()
 
     @contextmanager
     def _running(self, views: int) -> Iterator[None]:
@@ -130,7 +133,13 @@ def _within(angle: float, lens: Lens | None, rays: np.ndarray, valid: np.ndarray
         return lens.rays(rows, columns)[..., 2] > np.cos(angle)
 
 
-def _hints(
+def as_input(network: Backbone, images: Sequence[np.ndarray], placements: Sequence[Placement]) -> Tensor:
+    """One scene, as `Backbone.forward` takes it."""
+    placed = [placement.place(image, network.padding) for image, placement in zip(images, placements, strict=True)]
+    return torch.from_numpy(np.stack(placed)).to(network.device).permute(0, 3, 1, 2)[None] / 255
+
+
+def as_hints(
     placements: list[Placement],
     lenses: Sequence[Lens | None],
     depths: Sequence[np.ndarray | None],

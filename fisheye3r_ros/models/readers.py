@@ -2,18 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-# (scenes, views) bool. An array gives mask-free attention. A tensor gives the paper's masked form, whose shapes do not
-# depend on its values, as torch.compile needs for batches that change at every step.
+from fisheye3r_ros.geometry.lens import Equirectangular, Lens
+
+# (scenes, views) bool, or each view's `Kind`. An array gives mask-free attention. A tensor, of bools only, gives the
+# paper's masked form, whose shapes do not depend on its values, as torch.compile needs for batches that change.
 Fisheye = np.ndarray | Tensor
 Selection = slice | Tensor
 ALL = slice(None)
+KeysAndValues = Mapping[int, tuple[Tensor, Tensor]]  # of the tokens of each kind that has some
+
+
+class Kind(IntEnum):
+    """Which tokens a view reads."""
+
+    PERSPECTIVE = 0
+    FISHEYE = 1
+    PANORAMA = 2
+
+    @staticmethod
+    def of(fisheye: bool, lens: Lens | None) -> Kind:
+        return Kind.PANORAMA if fisheye and isinstance(lens, Equirectangular) else Kind(bool(fisheye))
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -29,17 +46,20 @@ def _append(x: Tensor, tokens: Tensor) -> Tensor:
 class Split:
     """Perspective queries attend over the plain keys and fisheye queries over the longer ones, so no mask is needed."""
 
-    parts: tuple[tuple[Selection, Selection, bool], ...]  # sequences, queries within them, whether those read
+    parts: tuple[tuple[Selection, Selection, int], ...]  # sequences, queries within them, the kind of those
 
-    def __call__(self, q: Tensor, k: Tensor, v: Tensor, token_keys: Tensor, token_values: Tensor) -> Tensor:
-        if len(self.parts) == 1:
-            return attend(q, _append(k, token_keys), _append(v, token_values))
-        out = torch.empty_like(v)
-        for rows, queries, reads in self.parts:
+    def __call__(self, q: Tensor, k: Tensor, v: Tensor, tokens: KeysAndValues) -> Tensor:
+        def part(rows: Selection, queries: Selection, kind: int) -> Tensor:
             keys, values = k[rows], v[rows]
-            if reads:
-                keys, values = _append(keys, token_keys), _append(values, token_values)
-            out[rows, queries] = attend(q[rows, queries], keys, values)
+            if kind in tokens:
+                keys, values = _append(keys, tokens[kind][0]), _append(values, tokens[kind][1])
+            return attend(q[rows, queries], keys, values)
+
+        if len(self.parts) == 1:
+            return part(*self.parts[0])
+        out = torch.empty_like(v)
+        for rows, queries, kind in self.parts:
+            out[rows, queries] = part(rows, queries, kind)
         return out
 
 
@@ -47,7 +67,8 @@ class Split:
 class Masked:
     reads: Tensor  # (sequences, queries or 1) bool
 
-    def __call__(self, q: Tensor, k: Tensor, v: Tensor, token_keys: Tensor, token_values: Tensor) -> Tensor:
+    def __call__(self, q: Tensor, k: Tensor, v: Tensor, tokens: KeysAndValues) -> Tensor:
+        token_keys, token_values = tokens[Kind.FISHEYE.value]
         keys, values = _append(k, token_keys), _append(v, token_values)
         is_image = torch.arange(keys.shape[1], device=k.device) < k.shape[1]
         return attend(q, keys, values, self.reads[:, None, :, None] | is_image)
@@ -56,11 +77,11 @@ class Masked:
 Readers = Split | Masked
 
 
-def partition(reads: np.ndarray, device: torch.device) -> list[tuple[Selection, bool]]:
-    """Where a row of flags is false and where it is true, leaving out what is empty."""
-    if reads.all() or not reads.any():
-        return [(ALL, bool(reads[0]))]
-    indices = {value: torch.from_numpy(np.flatnonzero(reads == value)) for value in (False, True)}
+def partition(kinds: np.ndarray, device: torch.device) -> list[tuple[Selection, int]]:
+    """Where a row of flags or kinds has each of its values."""
+    if (kinds == kinds[0]).all():
+        return [(ALL, int(kinds[0]))]
+    indices = {int(value): torch.from_numpy(np.flatnonzero(kinds == value)) for value in np.unique(kinds)}
     return [(index.to(device, non_blocking=True), value) for value, index in indices.items()]
 
 

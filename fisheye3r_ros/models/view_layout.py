@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from fisheye3r_ros.geometry.lens import KannalaBrandt, Lens, Pinhole
+from fisheye3r_ros.geometry.lens import Equirectangular, KannalaBrandt, Lens, Pinhole
 from fisheye3r_ros.geometry.transforms import compose
 
 FIELDS_OF_VIEW = (70, 80, 90, 100)  # degrees across a view's longer side: what the backbones have seen in training
@@ -37,12 +37,22 @@ class Layout:
 
 def plan_views(lens: Lens, width: int, height: int) -> Layout:
     """The fewest views of this size that cover the lens, and of those the ones that waste the least on nothing."""
+    if isinstance(lens, Equirectangular):
+        return _cube(round((width * height) ** 0.5))
     middle = np.array([(lens.width - 1) / 2, (lens.height - 1) / 2])
     steps = np.linspace(-1, 1, 129)[None, :, None] * np.diag(middle)[:, None]
     angles = np.degrees(np.arccos(lens.unproject(middle + steps)[..., 2].clip(-1, 1)))
     # Rounded, so that a lens that is still being refined keeps its layout.
     across, down = (2 * max(5, round(reach / 2)) for reach in np.nan_to_num(angles).max(1))
     return _plan(across, down, width, height)
+
+
+@lru_cache(maxsize=8)
+def _cube(side: int) -> Layout:
+    """Six overlapping views round the sphere. They are square whatever was asked, since others would take twelve."""
+    focal, middle = side / 2 / np.tan(np.radians(FIELDS_OF_VIEW[-1] / 2)), (side - 1) / 2
+    turns = Rotation.from_euler("YX", [(0, 0), (90, 0), (180, 0), (-90, 0), (0, 90), (0, -90)], degrees=True)
+    return Layout(Pinhole(side, side, focal, focal, middle, middle), compose(turns.as_matrix(), np.zeros(3)))
 
 
 @lru_cache(maxsize=64)

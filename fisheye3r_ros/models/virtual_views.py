@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, lru_cache
 from itertools import combinations, pairwise
+from typing import Any
 
 import cv2
 import numpy as np
 
 from fisheye3r_ros.geometry.grids import shrunk, to_grid
-from fisheye3r_ros.geometry.lens import Lens, fit_lens
+from fisheye3r_ros.geometry.lens import Equirectangular, Lens, fit_lens
 from fisheye3r_ros.geometry.transforms import compose, invert, nearest_rotation
 from fisheye3r_ros.models.model import Model
 from fisheye3r_ros.models.prediction import Prediction, Predictor
 from fisheye3r_ros.models.preprocess import as_rgb, mean_aspect, per_image, resample
+from fisheye3r_ros.models.readers import Kind
 from fisheye3r_ros.models.view_layout import Layout, plan_views
 
 AGREEMENT = np.radians(15)  # views that put the camera further than this from the others' answer are left out
@@ -23,21 +25,33 @@ MIN_OVERLAP = 20  # cells
 
 
 class VirtualViews:
-    """A `Predictor` that shows its model only perspective images.
+    """A `Predictor` that shows its model only perspective images, and the kinds that it has tokens for.
 
     Where camera types or lenses are not given they come from the guide, a model with tokens that is loaded on demand.
     """
 
-    tokens = None
-
     def __init__(self, model: Model, load_guide: Callable[[], Predictor]) -> None:
         self.model = model
-        self.name, self.device, self.warnings = model.name, model.device, model.warnings.copy()
-        self._load_guide = load_guide
+        self.name, self.device = model.name, model.device
+        self._load_guide = cache(load_guide)
+        self._cut_kinds: frozenset[Kind] = frozenset()
 
-    @cached_property
+    @property
+    def tokens(self) -> str | None:
+        return self.model.tokens
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.model.warnings + [
+            f"{self.name} has no calibration tokens for {kind.name.lower()} frames, so each is cut into virtual "
+            "pinhole views, which is slower. To avoid that, distil tokens on your recordings (fisheye3r distill BAG "
+            f"--backbone {self.name} --out FILE) and give that file as the tokens."
+            for kind in sorted(self._cut_kinds.difference(self.model.kinds))
+        ]
+
+    @property
     def _guide(self) -> Predictor:
-        return self._load_guide()
+        return self.model if Kind.FISHEYE in self.model.kinds else self._load_guide()
 
     def fisheye_probability(self, images: Sequence[np.ndarray]) -> np.ndarray:
         return self._guide.fisheye_probability(images)
@@ -57,30 +71,13 @@ class VirtualViews:
         is_fisheye = np.array(
             per_image(self._types(images, lenses) if fisheye is None else fisheye, count, "fisheye"), bool
         )
-        if not is_fisheye.any():
-            return self.model(images, resize=resize, lenses=lenses, poses=poses)
-        self._warn_once()
-        lenses = self._with_estimates(images, is_fisheye, lenses)
-
-        # The views take the shape of the perspective frames, if there are any, so that none needs padding.
-        shaping = [image for image, cut in zip(images, is_fisheye, strict=True) if not cut] or images
-        height, width = self.model.network.input_size(mean_aspect(shaping)) if resize else images[0].shape[:2]
-        layouts = {index: plan_views(lenses[index], width, height) for index in range(count) if is_fisheye[index]}
-        views, starts = [], [0]
-        for index, (image, lens, pose) in enumerate(zip(images, lenses, poses, strict=True)):
-            if layout := layouts.get(index):
-                cuts = zip(cut_views(image, lens, layout), layout.fisheye_from_view, strict=True)
-                views += [(cut, layout.pinhole, None if pose is None else pose @ turn) for cut, turn in cuts]
-            else:
-                views.append((image, lens, pose))
-            starts.append(len(views))
-
-        view_images, view_lenses, view_poses = zip(*views, strict=True)
-        seen = self.model(view_images, resize=resize, lenses=view_lenses, poses=view_poses)
-        parts = [seen[start:end] for start, end in pairwise(starts)]
-        for index, layout in layouts.items():
-            parts[index] = lift_views(parts[index], lenses[index], layout)
-        return Prediction.joined(parts)
+        kinds = list(map(Kind.of, is_fisheye, lenses))
+        cut = np.array([bool(kind) and kind not in self.model.kinds for kind in kinds])
+        if not cut.any():
+            return self.model(images, resize=resize, fisheye=is_fisheye.tolist(), lenses=lenses, poses=poses)
+        self._cut_kinds |= {kind for kind, is_cut in zip(kinds, cut, strict=True) if is_cut}
+        lenses = self._with_estimates(images, cut, lenses)
+        return through_views(self.model, images, cut, lenses, poses, resize=resize, adapted=is_fisheye & ~cut)[0]
 
     def _types(self, images: list[np.ndarray], lenses: list[Lens | None]) -> list[bool]:
         return [
@@ -98,21 +95,46 @@ class VirtualViews:
                 lenses[index] = fit_lens(rays, width, height, valid if valid.mean() > 0.2 else None, terms=0)
         return lenses
 
-    def _warn_once(self) -> None:
-        line = (
-            f"{self.name} has no calibration tokens, so each fisheye frame is cut into virtual pinhole views, which is "
-            f"slower. To avoid that, distil tokens on your own recordings (fisheye3r distill BAG "
-            f"--backbone {self.name} --out FILE, not in this release yet) and give that file as the tokens."
-        )
-        if line not in self.warnings:
-            self.warnings.append(line)
+
+def through_views(
+    model: Model,
+    images: Sequence[np.ndarray],
+    cut: np.ndarray,
+    lenses: Sequence[Any],
+    poses: Sequence[np.ndarray | None],
+    *,
+    resize: bool = True,
+    adapted: np.ndarray | None = None,
+    plan: Callable[[Lens, int, int], Layout] = plan_views,
+) -> tuple[Prediction, dict[int, Layout]]:
+    """One scene, and the layouts of the images that are `cut`, which need lenses. Only `adapted` ones read tokens."""
+    # The views take the shape of the other frames, if there are any, so that none needs padding.
+    shaping = [image for image, is_cut in zip(images, cut, strict=True) if not is_cut] or images
+    height, width = model.network.input_size(mean_aspect(shaping)) if resize else images[0].shape[:2]
+    layouts = {index: plan(lenses[index], width, height) for index in np.flatnonzero(cut).tolist()}
+    views, starts = [], [0]
+    for index, (image, lens, pose) in enumerate(zip(images, lenses, poses, strict=True)):
+        if layout := layouts.get(index):
+            cuts = zip(cut_views(image, lens, layout), layout.fisheye_from_view, strict=True)
+            views += [(view, False, layout.pinhole, None if pose is None else pose @ turn) for view, turn in cuts]
+        else:
+            views.append((image, adapted is not None and adapted[index], lens, pose))
+        starts.append(len(views))
+
+    view_images, fisheye, view_lenses, view_poses = zip(*views, strict=True)
+    seen = model(view_images, resize=resize, fisheye=fisheye, lenses=view_lenses, poses=view_poses)
+    parts = [seen[start:end] for start, end in pairwise(starts)]
+    for index, layout in layouts.items():
+        parts[index] = lift_views(parts[index], lenses[index], layout)
+    return Prediction.joined(parts), layouts
 
 
 def cut_views(image: np.ndarray, lens: Lens, layout: Layout) -> list[np.ndarray]:
     """What each pinhole of the layout sees of a fisheye image. It is black where the fisheye sees nothing."""
     size, maps = _cutting(lens, layout)
     source = resample(image, size[1], size[0])
-    return [cv2.remap(source, where[..., 0], where[..., 1], cv2.INTER_LINEAR) for where in maps]
+    border = cv2.BORDER_REPLICATE if isinstance(lens, Equirectangular) else cv2.BORDER_CONSTANT
+    return [cv2.remap(source, where[..., 0], where[..., 1], cv2.INTER_LINEAR, borderMode=border) for where in maps]
 
 
 def lift_views(views: Prediction, lens: Lens, layout: Layout) -> Prediction:
