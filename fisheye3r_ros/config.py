@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import difflib
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import Field, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.yaml_file import read_yaml
@@ -36,6 +36,9 @@ class ModelConfig:
     precision: str = setting("auto", "auto, float32, bfloat16 or float16.")
 
 
+TYPE_SETTINGS = ("fisheye_cameras", "perspective_cameras", "panorama_cameras")
+
+
 @dataclass(frozen=True)
 class MappingConfig:
     fisheye_cameras: tuple[str, ...] = setting((), "Cameras to treat as fisheye, whatever is detected.")
@@ -46,6 +49,11 @@ class MappingConfig:
     window: int = setting(4, "Keyframes in one network pass, the one shared with the last pass included.", minimum=2)
     voxel_size: float = setting(0.0, "Voxel edge in map units. Zero picks it from the scene's depth.", minimum=0)
     max_voxels: int = setting(2_000_000, "Voxels kept. A map that outgrows this gets larger voxels.", minimum=1000)
+
+    def among(self, cameras: Collection[str]) -> MappingConfig:
+        """The same, with no word of other cameras."""
+        kept: dict[str, Any] = {name: tuple(c for c in getattr(self, name) if c in cameras) for name in TYPE_SETTINGS}
+        return replace(self, **kept)
 
 
 @dataclass(frozen=True)
@@ -65,15 +73,40 @@ class NodeConfig:
 
 
 @dataclass(frozen=True)
+class DistillConfig:
+    inputs: tuple[str, ...] = setting((), "Bags or folders to learn from.")
+    out: str = setting("tokens.safetensors", "The token file to write.")
+    overwrite: bool = setting(False, "Replace an earlier token file and its picture.")
+    scheme: str = setting("ssl", "ssl needs no labels, sl learns from labelled perspective frames, sl+ also fisheyes.")
+    fisheye_teacher: bool = setting(True, "In ssl, also learn from real fisheye frames through virtual pinhole views.")
+    minutes: float = setting(0.0, "Minutes of training. With no steps either, it is 15.", minimum=0)
+    steps: int = setting(0, "Optimiser steps. With minutes too, whichever ends first.", minimum=0)
+    views: int = setting(6, "Frames in a clip.", minimum=2)
+    batch: int = setting(0, "Clips in a step, over all processes. Zero is one for each.", minimum=0)
+    learning_rate: float = setting(0.06, "Adam's peak rate for new tokens. Given ones get a quarter.", minimum=0)
+    seed: int = setting(0, "Of the first tokens, the order of clips and the synthetic lenses.", minimum=0)
+    pose_topic: str = setting("", "A labelled bag's true poses. Empty takes its only pose or odometry topic.")
+    depth_topics: tuple[str, ...] = setting((), "A labelled bag's depth, as CAMERA=TOPIC. Empty matches by frame_id.")
+    depth_is_range: bool = setting(False, "A labelled bag's depth runs along the ray, not along the optical axis.")
+    autostart: bool = setting(True, "Let the node begin at once if it has inputs, without a call of ~/start.")
+    hand_to: str = setting("", "A running reconstruction node, such as /fisheye3r, that gets the tokens if better.")
+
+
+AnyConfig = TypeVar("AnyConfig", bound="Config")
+
+
+@dataclass(frozen=True)
 class Config:
+    sections: ClassVar[tuple[str, ...]] = ("fisheye3r",)  # the nodes whose part of a parameter file is read
+
     input: InputConfig = field(default_factory=InputConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     mapping: MappingConfig = field(default_factory=MappingConfig)
     node: NodeConfig = field(default_factory=NodeConfig)
 
-    def updated(self, values: Mapping[str, Any]) -> Config:
-        """A copy with these settings, each checked. Their names are flat: no two groups share one."""
-        known = settings()
+    def updated(self: AnyConfig, values: Mapping[str, Any]) -> AnyConfig:
+        """A copy with these settings, each checked. Their names are flat."""
+        known = settings(type(self))
         for name in values:
             if name not in known:
                 close = difflib.get_close_matches(str(name).lower(), known, n=1)
@@ -83,11 +116,20 @@ class Config:
             name: replace(group, **{f.name: _checked(f, values[f.name]) for f in fields(group) if f.name in values})
             for name, group in vars(self).items()
         }
-        return Config(**groups)
+        return type(self)(**groups)
 
 
-def settings() -> dict[str, Field[Any]]:
-    return {entry.name: entry for group in vars(Config()).values() for entry in fields(group)}
+@dataclass(frozen=True)
+class Distillation(Config):
+    """The settings of mapping, so that a robot's own file can be given, and those of training."""
+
+    sections = (*Config.sections, "fisheye3r_distill")
+
+    distill: DistillConfig = field(default_factory=DistillConfig)
+
+
+def settings(kind: type[Config] = Config) -> dict[str, Field[Any]]:
+    return {entry.name: entry for group in vars(kind()).values() for entry in fields(group)}
 
 
 def _checked(entry: Field[Any], value: Any) -> Any:
@@ -120,28 +162,33 @@ def _checked(entry: Field[Any], value: Any) -> Any:
 
 
 def load_config(path: Path | None = None, **overrides: Any) -> Config:
-    """The defaults, then a ROS parameter file or a plain mapping of settings, then the overrides that are not None."""
-    config = Config()
+    return load_over(Config(), path, **overrides)
+
+
+def load_over(config: AnyConfig, path: Path | None = None, **overrides: Any) -> AnyConfig:
+    """`config`, then a ROS parameter file or a plain mapping of settings, then the overrides that are not None."""
     if path is not None:
         document = read_yaml(path)
         try:
-            config = config.updated({k: v for k, v in _our_parameters(document).items() if v not in ("~", "null")})
+            values = _our_parameters(document, type(config))
+            config = config.updated({name: value for name, value in values.items() if value not in ("~", "null")})
         except Fisheye3RError as error:
             raise Fisheye3RError(f"{path}: {error}") from None
     return config.updated({name: value for name, value in overrides.items() if value is not None})
 
 
-def _our_parameters(document: dict[str, Any]) -> dict[str, Any]:
+def _our_parameters(document: dict[str, Any], kind: type[Config]) -> dict[str, Any]:
     sections = _node_sections(document)
     if not sections:
         return document
     # A robot's parameter file holds other nodes too, and what it gives to all of them is not all meant for us.
-    own = [values for node, values in sections if node == "fisheye3r"]
+    own = [values for wanted in kind.sections for node, values in sections if node == wanted]
     common = [values for node, values in sections if node in ("*", "**")]
     if not own and not common:
-        raise Fisheye3RError(f"No parameters for 'fisheye3r' or '/**', only for {', '.join(n for n, _ in sections)}.")
+        found = ", ".join(node for node, _ in sections)
+        raise Fisheye3RError(f"No parameters for '{kind.sections[-1]}' or '/**', only for {found}.")
     if own or len(common) < len(sections):
-        common = [{name: value for name, value in values.items() if name in settings()} for values in common]
+        common = [{name: value for name, value in values.items() if name in settings(kind)} for values in common]
     merged = {name: value for values in common + own for name, value in values.items()}
     return {name: value for name, value in merged.items() if name not in ("use_sim_time", "qos_overrides")}
 

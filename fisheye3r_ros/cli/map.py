@@ -1,16 +1,17 @@
 """`fisheye3r map`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from fisheye3r_ros.config import load_config, settings
+from fisheye3r_ros.config import Distillation, load_config, settings
 from fisheye3r_ros.models.registry import BACKBONE_HELP
 
 
 def flag(setting: str, metavar: str) -> Any:
-    return typer.Option(metavar=metavar, help=settings()[setting].metadata["description"])
+    return typer.Option(metavar=metavar, help=settings(Distillation)[setting].metadata["description"])
 
 
 def map_command(
@@ -57,7 +58,6 @@ def map_command(
         check_output(out.expanduser(), overwrite)
         show_cameras(recording)
         if cameras:  # the config may speak of cameras that the flag leaves out
-            declared = {name: getattr(chosen.mapping, name) for name in ("fisheye_cameras", "perspective_cameras")}
-            chosen = chosen.updated({k: [c for c in names if c in recording.cameras] for k, names in declared.items()})
+            chosen = replace(chosen, mapping=chosen.mapping.among(recording.cameras))
         model = load_model(chosen.model)
         map_with_progress(recording, model, chosen, out.expanduser(), save_depth=save_depth, overwrite=overwrite)

@@ -7,8 +7,6 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
 from fisheye3r_ros.config import InputConfig
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.formats.bag import Bag
@@ -25,8 +23,8 @@ _CLOCKS_APART = 10.0  # seconds; more than any transport delays a first image
 
 
 def bag_recording(bag: Bag, config: InputConfig) -> Recording:
-    images = _topics(bag, IMAGE, COMPRESSED_IMAGE)
-    usable = [topic for topic in images for _, first in _opening(bag, topic, 1) if not is_depth(first)]
+    images = topics_of(bag, IMAGE, COMPRESSED_IMAGE)
+    usable = [topic for topic in images for _, first in opening(bag, topic, 1) if not is_depth(first)]
     if not usable:
         listed = ", ".join(f"{name} ({t.count} {t.type.split('/')[-1]})" for name, t in islice(bag.topics.items(), 12))
         found = f"Its topics: {listed or 'none'}{', and more' * (len(bag.topics) > 12)}."
@@ -36,28 +34,29 @@ def bag_recording(bag: Bag, config: InputConfig) -> Recording:
     if not config.use_arrival_time:
         _check_clocks({name: recorded - stamp_of(image) for name, (recorded, image) in firsts.items()})
     lenses = {name: _lens(bag, topic, config) for name, topic in cameras.items()}
+    frames = optical_frames({name: image.header.frame_id for name, (_, image) in firsts.items()})
     return Recording(
         cameras,
         count=sum(bag.topics[topic].count for topic in cameras.values()),
         shots=partial(_shots, bag, cameras, config),
         lenses={name: lens for name, lens in lenses.items() if lens},
-        mounts=_mounts(bag, {name: image.header.frame_id for name, (_, image) in firsts.items()}),
+        mounts=upright(*static_tree(bag).mounts(frames)),
         warnings=bag.warnings,
     )
 
 
-def _topics(bag: Bag, *types: str) -> list[str]:
+def topics_of(bag: Bag, *types: str) -> list[str]:
     return [name for name, topic in bag.topics.items() if topic.type in types]
 
 
-def _opening(bag: Bag, topic: str, count: int) -> Iterator[tuple[int, Any]]:
+def opening(bag: Bag, topic: str, count: int) -> Iterator[tuple[int, Any]]:
     """A topic's first messages, each with its time of recording."""
     return (record[1:] for record in islice(bag.messages([topic]), min(count, bag.topics[topic].count)))
 
 
 def _first_sound(bag: Bag, topic: str, config: InputConfig) -> tuple[int, Any]:
     """The first image that can be used, so that a camera with none is refused before any work is done."""
-    for recorded, message in _opening(bag, topic, _TRIES):
+    for recorded, message in opening(bag, topic, _TRIES):
         try:
             frame_stamp(message, 0, config.use_arrival_time)
             decode_image(message)
@@ -79,10 +78,10 @@ def _check_clocks(delays: dict[str, int]) -> None:
 
 def _lens(bag: Bag, image_topic: str, config: InputConfig) -> Lens | None:
     topic = info_topic(image_topic)
-    if topic not in _topics(bag, CAMERA_INFO) or not bag.topics[topic].count:
+    if topic not in topics_of(bag, CAMERA_INFO) or not bag.topics[topic].count:
         return None
     try:
-        for _, info in _opening(bag, topic, _TRIES):
+        for _, info in opening(bag, topic, _TRIES):
             if lens := lens_from_camera_info(info, is_rectified(image_topic)):
                 return lens
         cause = "K is all zeros."
@@ -93,13 +92,13 @@ def _lens(bag: Bag, image_topic: str, config: InputConfig) -> Lens | None:
     return None
 
 
-def _mounts(bag: Bag, frame_ids: dict[str, str]) -> dict[str, np.ndarray]:
+def static_tree(bag: Bag) -> TransformTree:
     tree = TransformTree()
-    for topic in _topics(bag, TF_MESSAGE):
+    for topic in topics_of(bag, TF_MESSAGE):
         if topic.split("/")[-1] == "tf_static":
-            for _, message in _opening(bag, topic, bag.topics[topic].count):
+            for _, message in opening(bag, topic, bag.topics[topic].count):
                 tree.add(message, static=True)
-    return upright(*tree.mounts(optical_frames(frame_ids)))
+    return tree
 
 
 def _shots(bag: Bag, cameras: dict[str, str], config: InputConfig) -> Iterator[Shot]:

@@ -1,8 +1,11 @@
-"""Finding the files that matter in folders as people keep them."""
+"""Finding the files that matter in folders as people keep them, and writing one whole or not at all."""
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 BAG_SUFFIXES = (".bag", ".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
@@ -30,3 +33,14 @@ def bag_files(path: Path) -> list[Path]:
     files = files_in(path.parent if path.name == "metadata.yaml" else path, BAG_SUFFIXES)
     # Playing a compressed bag leaves its unpacked copy beside it.
     return [file for file in files if file.with_suffix("") not in files]
+
+
+@contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """A scratch file with the same ending, which takes the place of `path` once it is written."""
+    partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -55,6 +55,37 @@ def is_depth(message: Any) -> bool:
     return name.startswith(("16uc1", "32fc1", "64fc1")) or "compresseddepth" in name
 
 
+def decode_depth(message: Any) -> np.ndarray:
+    """A depth image of REP 118, raw or as compressedDepth's PNG, in metres. NaN is unknown."""
+    data = np.frombuffer(message.data, np.uint8)
+    if hasattr(message, "format"):
+        start = data[:32].tobytes().find(b"\x89PNG")
+        if start < 0:
+            raise Fisheye3RError(f"The '{message.format}' depth image holds no PNG. Record it raw, or as PNG.")
+        metres = depth_from_png(data[start:], 1000, "The depth image")
+        if message.format.lower().startswith("32fc1") and start == 12:  # inverse depth, after its two coefficients
+            a, b = data[4:12].view("<f4")
+            return a / (1000 * metres - b)
+        return metres
+    kind = {"16uc1": "u2", "mono16": "u2", "32fc1": "f4", "64fc1": "f8"}.get(message.encoding.lower())
+    row_bytes, size = message.width * int((kind or "0")[-1]), message.height * message.step
+    if not 0 < row_bytes <= message.step or len(data) < size:
+        raise Fisheye3RError(f"Cannot decode {len(data)} bytes of '{message.encoding}' as 16UC1 or 32FC1 depth.")
+    rows = np.ascontiguousarray(data[:size].reshape(-1, message.step)[:, :row_bytes])
+    return _metres(rows.view(f"{'>' if message.is_bigendian else '<'}{kind}"), 1000 if kind == "u2" else 1)
+
+
+def depth_from_png(data: np.ndarray, per_metre: int, name: str) -> np.ndarray:
+    values = cv2.imdecode(data, cv2.IMREAD_UNCHANGED) if len(data) else None
+    if values is None or values.dtype != np.uint16 or values.ndim != 2:
+        raise Fisheye3RError(f"{name} is damaged, or is not a 16 bit grey PNG.")
+    return _metres(values, per_metre)
+
+
+def _metres(values: np.ndarray, per_metre: int) -> np.ndarray:
+    return np.where((values > 0) & np.isfinite(values), values / per_metre, np.nan).astype(np.float32)
+
+
 def read_image(path: Path) -> np.ndarray:
     """An image file, turned as its EXIF orientation says."""
     try:

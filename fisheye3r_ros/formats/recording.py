@@ -31,10 +31,15 @@ def open_recording(path: Path, config: InputConfig) -> Iterator[Recording]:
             recording = folder_recording(path, config.image_topics)
         else:
             raise Fisheye3RError(f"{path} is not a kind of input that can be mapped. {_CHOICES}")
-        if config.calibration:
-            calibration = read_calibration(Path(config.calibration).expanduser(), recording.cameras)
-            recording.lenses |= calibration.lenses
-            recording.mounts = calibration.mounts or recording.mounts
-            if left_out := [camera for camera in recording.cameras if camera not in recording.lenses]:
-                recording.warnings.append(f"{config.calibration} has no lens for {', '.join(left_out)}.")
-        yield recording
+        yield calibrated(recording, config)
+
+
+def calibrated(recording: Recording, config: InputConfig) -> Recording:
+    """The recording, with the user's calibration in place of its own."""
+    if config.calibration:
+        calibration = read_calibration(Path(config.calibration).expanduser(), recording.cameras)
+        recording.lenses |= calibration.lenses
+        recording.mounts = calibration.mounts or recording.mounts
+        if left_out := [camera for camera in recording.cameras if camera not in recording.lenses]:
+            recording.warnings.append(f"{config.calibration} has no lens for {', '.join(left_out)}.")
+    return recording

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from fisheye3r_ros.formats.calibration import make_lens
-from fisheye3r_ros.formats.images import read_image
+from fisheye3r_ros.formats.images import depth_from_png, read_image
 from fisheye3r_ros.formats.shots import Recording, Shot
 from fisheye3r_ros.geometry.lens import Lens
 
@@ -36,8 +35,7 @@ class View:
         """Range along the ray in metres, NaN where unknown, on a grid over the whole image."""
         if self.depth_file is None:
             return None
-        millimetres = np.asarray(cv2.imdecode(np.fromfile(self.depth_file, np.uint8), cv2.IMREAD_UNCHANGED))
-        return np.where(millimetres > 0, millimetres / 1000, np.nan).astype(np.float32)
+        return depth_from_png(np.fromfile(self.depth_file, np.uint8), 1000, str(self.depth_file))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +69,10 @@ def read_scene(folder: Path) -> Scene:
         for frame in scene["frames"]
     ]
     return Scene(
-        scene["name"],
+        scene.get("name", folder.name),
         scene.get("credit", ""),
         scene.get("metric", True),
-        {name: _lens(camera) for name, camera in cameras if camera["params"]},
+        {name: _lens(camera) for name, camera in cameras if camera.get("params")},
         {name: np.array(camera["camera_to_rig"]) for name, camera in cameras if "camera_to_rig" in camera},
         sorted(views, key=lambda view: view.index),
     )

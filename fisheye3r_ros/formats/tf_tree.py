@@ -13,7 +13,11 @@ from fisheye3r_ros.geometry.transforms import BODY_FROM_OPTICAL, from_quaternion
 
 def pose_of(link: Any) -> np.ndarray | None:
     """parent_from_child of a TransformStamped, or None if its numbers are not a rigid motion."""
-    t, q = link.transform.translation, link.transform.rotation
+    return rigid_pose(link.transform.translation, link.transform.rotation)
+
+
+def rigid_pose(t: Any, q: Any) -> np.ndarray | None:
+    """The same of a message's vector and quaternion."""
     translation, rotation = np.array([t.x, t.y, t.z]), np.array([q.x, q.y, q.z, q.w])
     rigid = np.isfinite(translation).all() and abs(np.linalg.norm(rotation) - 1) < 0.01
     return from_quaternion(translation, rotation) if rigid else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.formats.shots import Recording, Shot
@@ -14,10 +14,12 @@ _PATIENCE = 2.0  # seconds by which one camera may lag another in a recording
 _NAMED_FAILURES = 5  # unreadable frames that are named for each camera; the others are counted
 
 
-def read_instants(recording: Recording, tolerance: float) -> Iterator[Instant]:
-    """The decoded instants in order. Whatever is left out is named in the recording's warnings."""
+def read_instants(
+    recording: Recording, tolerance: float, wanted: Callable[[list[Shot]], bool] = bool
+) -> Iterator[Instant]:
+    """The `wanted` instants, decoded and in order. Whatever else is left out is named in the recording's warnings."""
     failures: Counter[str] = Counter()
-    for shots in _synchronised(recording, tolerance):
+    for shots in filter(wanted, _synchronised(recording, tolerance)):
         frames = []
         for shot in shots:
             try:

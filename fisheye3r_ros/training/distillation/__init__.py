@@ -1,0 +1,1 @@
+"""Learns calibration tokens for a frozen backbone from clips of a recording."""
