@@ -92,5 +92,6 @@ def test_the_node_publishes_nothing_unconfirmed(backbone, folder):
         assert "Traceback" not in probe.log()
         assert f"Backbone {backbone} on cpu" in probe.log()
         clouds = [read_cloud(message)[0] for message in probe.heard["points"] + probe.heard["map"]]
-        poses = {(child, stamp): pose for (_, child), link in probe.links().items() for stamp, pose in link.items()}
-        assert_true(poses, np.concatenate([np.empty((0, 3)), *clouds]), metric=True)
+        links = {child: link for (_, child), link in probe.links().items()}
+        poses = {(child.removesuffix("_unscaled"), at): pose for child in links for at, pose in links[child].items()}
+        assert_true(poses, np.concatenate([np.empty((0, 3)), *clouds]), metric="base_link" in links)
