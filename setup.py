@@ -46,6 +46,7 @@ setup(
     entry_points={
         "console_scripts": [
             f"fisheye3r = {PACKAGE}.cli:main",
+            f"distill_node = {PACKAGE}.nodes.distill:main",
             f"reconstruction_node = {PACKAGE}.nodes.reconstruction:main",
             f"replay_node = {PACKAGE}.nodes.replay:main",
         ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
@@ -19,13 +20,23 @@ from fisheye3r_ros.nodes.rig import Rig
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 
 
+def status(node: Node, part: str, level: bytes, text: str, **values: Any) -> DiagnosticStatus:
+    return DiagnosticStatus(
+        level=level,
+        name=f"{node.get_name()}: {part}",
+        message=text,
+        hardware_id=node.get_fully_qualified_name(),
+        values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
+    )
+
+
 class Diagnostics:
     def __init__(
         self, node: Node, rig: Rig, model: Predictor, pipeline: Pipeline, attachment: Attachment | None, live: bool
     ) -> None:
         """`attachment` is None if TF is not published. Only `live` cameras are expected to keep sending."""
         self._node, self._rig, self._model, self._pipeline, self._attachment = node, rig, model, pipeline, attachment
-        self._live = live
+        self._live, self._status = live, partial(status, node)
         self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._logged: dict[str, str] = {}
         self._warned: set[str] = set()
@@ -101,24 +112,15 @@ class Diagnostics:
         children = dict.fromkeys(map(attachment.child, attachment.frames))
         return self._status("tf", OK, f"Publishing {attachment.map_frame} to {', '.join(children)}.")
 
-    def _status(self, part: str, level: bytes, text: str, **values: Any) -> DiagnosticStatus:
-        return DiagnosticStatus(
-            level=level,
-            name=f"{self._node.get_name()}: {part}",
-            message=text,
-            hardware_id=self._node.get_fully_qualified_name(),
-            values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
-        )
-
     def _warnings(self) -> list[str]:
         return [*self._model.warnings, *self._pipeline.mapper.warnings]
 
     def _log(self, statuses: list[DiagnosticStatus]) -> None:
         logger = self._node.get_logger()
-        for status in statuses:
-            if self._logged.get(status.name) != status.message:
-                self._logged[status.name] = status.message
-                log(logger, f"{status.name.partition(': ')[2]}: {status.message}", warning=status.level != OK)
+        for entry in statuses:
+            if self._logged.get(entry.name) != entry.message:
+                self._logged[entry.name] = entry.message
+                log(logger, f"{entry.name.partition(': ')[2]}: {entry.message}", warning=entry.level != OK)
         for warning in self._warnings():
             if warning not in self._warned:
                 self._warned.add(warning)

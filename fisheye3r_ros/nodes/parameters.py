@@ -2,35 +2,40 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.node import Node
 
-from fisheye3r_ros.config import Config, settings
+from fisheye3r_ros.config import AnyConfig, Config, settings
 from fisheye3r_ros.errors import Fisheye3RError
 
-CHANGEABLE = ("output_dir", "overwrite")
+CHANGEABLE = ("output_dir", "overwrite", "tokens")
 RCLPY_OWN = ("use_sim_time", "start_type_description_service")
 
 
-def declare_settings(node: Node) -> None:
-    """The node must declare its overrides automatically, which is the only way to see a misspelt one."""
+def declare_settings(
+    node: Node, kind: type[Config] = Config, names: Collection[str] = (), changeable: Collection[str] = CHANGEABLE
+) -> None:
+    """Declare these settings, or all. Overrides must be declared automatically, the only way to see a misspelt one."""
     for name in [name for name in node.get_parameters_by_prefix("") if name not in RCLPY_OWN]:
-        if name in settings() or name.startswith("qos_overrides."):
+        if name in settings(kind) or name.startswith("qos_overrides."):
             node.undeclare_parameter(name)  # to be declared again, with a description
             continue
         try:
-            Config().updated({name: ""})
+            kind().updated({name: ""})
         except Fisheye3RError as unknown:  # no reason to stop: it may be meant for all of a robot's nodes
             node.get_logger().warning(str(unknown))
-    for name, entry in settings().items():
+    for name in names or settings(kind):
+        entry = settings(kind)[name]
         # With dynamic typing `1` is as good as `1.0`, and Config checks the rest.
         descriptor = ParameterDescriptor(
-            description=entry.metadata["description"], read_only=name not in CHANGEABLE, dynamic_typing=True
+            description=entry.metadata["description"], read_only=name not in changeable, dynamic_typing=True
         )
         default = list(entry.default) or [""] if isinstance(entry.default, tuple) else entry.default
         node.declare_parameter(name, default, descriptor)  # an empty list would be one of bytes
 
 
-def read_settings(node: Node) -> Config:
-    values = {name: node.get_parameter(name).value for name in settings()}
-    return Config().updated({name: value for name, value in values.items() if value is not None})
+def read_settings(node: Node, kind: type[AnyConfig]) -> AnyConfig:
+    values = {name: node.get_parameter(name).value for name in settings(kind) if node.has_parameter(name)}
+    return kind().updated({name: value for name, value in values.items() if value is not None})

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import rclpy
 from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
@@ -24,7 +24,6 @@ from fisheye3r_ros.formats.shots import Shot
 from fisheye3r_ros.formats.topics import name_cameras
 from fisheye3r_ros.jobs.saving import save_map
 from fisheye3r_ros.mapping.mapper import Mapper
-from fisheye3r_ros.models.prediction import Predictor
 from fisheye3r_ros.nodes.clouds import CloudOutput
 from fisheye3r_ros.nodes.diagnostics import Diagnostics
 from fisheye3r_ros.nodes.parameters import declare_settings, read_settings
@@ -32,6 +31,9 @@ from fisheye3r_ros.nodes.pipeline import Pipeline
 from fisheye3r_ros.nodes.poses import PoseOutput
 from fisheye3r_ros.nodes.process import run
 from fisheye3r_ros.nodes.rig import Rig
+
+if TYPE_CHECKING:
+    from fisheye3r_ros.models.virtual_views import VirtualViews
 
 # Seconds that DDS may take to find the robot's TF publishers. Before then, the map could get the wrong child.
 DISCOVERY = 3.0
@@ -45,7 +47,7 @@ def configured_cameras(config: Config) -> dict[str, str]:
     return name_cameras(config.input.image_topics)
 
 
-def _load_model(config: ModelConfig) -> Predictor:
+def _load_model(config: ModelConfig) -> VirtualViews:
     from fisheye3r_ros.jobs.choose_model import load_predictor  # torch takes seconds, so parameters are checked first
 
     return load_predictor(config)
@@ -63,20 +65,21 @@ class ReconstructionNode(Node):
             automatically_declare_parameters_from_overrides=True,
         )
         declare_settings(self)
-        self.config = read_settings(self)
+        self.config = read_settings(self, Config)
         self._live = live
         self.topics = choose_cameras(self.config)
         self.rig = Rig(self, self.topics, self.config, self._on_instants, self._on_rewind, live)
         self._listen_from = time.monotonic() + (DISCOVERY if live else 0)  # the model loads meanwhile
         self.poses, self.clouds = PoseOutput(self, self.config.node), CloudOutput(self)
-        self._model = _load_model(self.config.model)
+        self._model, self._tokens_setting = _load_model(self.config.model), self.config.model.tokens
         self.pipeline = Pipeline(self, self.config.node, self._new_mapper(), self.poses, self.clouds)
         attachment = self.poses.attachment if self.config.node.publish_tf else None
         self.diagnostics = Diagnostics(self, self.rig, self._model, self.pipeline, attachment, live)
 
         self.create_service(Trigger, "~/reset", self._serve_reset)
-        # In a group of its own, so that mapping goes on while the service awaits the disk.
-        self.create_service(Trigger, "~/save_map", self._serve_save, callback_group=MutuallyExclusiveCallbackGroup())
+        # In groups of their own, so that mapping goes on while these await the network's thread.
+        for name, serve in (("~/save_map", self._serve_save), ("~/load_tokens", self._serve_load)):
+            self.create_service(Trigger, name, serve, callback_group=MutuallyExclusiveCallbackGroup())
         steady = Clock(clock_type=ClockType.STEADY_TIME)  # simulated time may stand still
         self.create_timer(0.25, self._poll, clock=steady)
         self.create_timer(1 / self.config.node.tf_rate, self.poses.repeat_tf, clock=steady)
@@ -100,7 +103,7 @@ class ReconstructionNode(Node):
         """Write the map into `output_dir`. The future's result is a Trigger response."""
         done = rclpy.Future()
         if self.pipeline.windows:
-            self.pipeline.request(partial(self._write, self.pipeline.mapper, warnings), partial(self._written, done))
+            self.pipeline.request(partial(self._write, self.pipeline.mapper, warnings), partial(self._answer, done))
         else:
             done.set_result(Trigger.Response(success=False, message="Nothing has been mapped, so nothing was saved."))
         return done
@@ -143,9 +146,26 @@ class ReconstructionNode(Node):
     async def _serve_save(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
         return await self.save()
 
+    async def _serve_load(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
+        done = rclpy.Future()
+        self.pipeline.request(self._swap_tokens, partial(self._answer, done))
+        response = await done
+        if not response.success:  # the parameter is how others learn which tokens are in use
+            self.set_parameters([Parameter("tokens", value=self._tokens_setting)])
+        return response
+
+    def _swap_tokens(self) -> str:
+        """Runs on the network's thread, so between two windows."""
+        from fisheye3r_ros.models.loading import find_tokens
+
+        model, wanted = self._model.model, read_settings(self, Config).model.tokens
+        model.use_tokens(*find_tokens(wanted, model.network))
+        self._tokens_setting = wanted
+        return f"The next window uses the tokens '{model.tokens or 'none'}'."
+
     def _write(self, mapper: Mapper, warnings: Sequence[str]) -> str:
         """Runs on the network's thread."""
-        wanted = read_settings(self).node
+        wanted = read_settings(self, Config).node
         folder = Path(wanted.output_dir).expanduser().absolute()
         seconds = time.monotonic() - self._started
         overwrite = wanted.overwrite or self._saved == (folder, mapper)  # a map may replace its own earlier state
@@ -153,7 +173,7 @@ class ReconstructionNode(Node):
         self._saved = (folder, mapper)
         return f"Saved {report['points']:,} points in {folder}."
 
-    def _written(self, done: rclpy.Future, outcome: Future[Any]) -> None:
+    def _answer(self, done: rclpy.Future, outcome: Future[Any]) -> None:
         if error := outcome.exception():
             done.set_result(Trigger.Response(success=False, message=self.pipeline.explain(error)))
         else:
