@@ -172,9 +172,7 @@ def test_with_no_tf_each_optical_frame_hangs_from_the_map(tmp_path):
         pose[:3, 3] *= scale
     assert map_from_world[2, 2] > np.cos(np.radians(10))  # z is up
     assert found.keys() == true.keys()
-    # Where the other cameras sit on the rig is the network's guess at first, and is measured as the rig moves.
-    settled = {key: map_from_world @ pose for key, pose in true.items() if key[0] == "front" or key[1] == max(BASES)}
-    assert_close(found, settled, metres=0.15 * DISTANCE, degrees=8)
+    assert_close(found, {key: map_from_world @ pose for key, pose in true.items()}, metres=0.15 * DISTANCE, degrees=4)
     # The last map follows the last adjustment, as the saved trajectory does.
     saved = np.loadtxt(tmp_path / "map" / "trajectory" / "front.tum")[[0, -1]]
     assert_true_surfaces(probe.heard["map"][-1], *gauge(*from_quaternion(saved[:, 1:4], saved[:, 4:])))

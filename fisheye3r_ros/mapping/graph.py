@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import permutations
 
 import numpy as np
 
-from fisheye3r_ros.geometry.transforms import compose, invert, stretched
+from fisheye3r_ros.geometry.transforms import compose, invert, length, stretched, to_step
 from fisheye3r_ros.mapping.estimate import OUTLIER, Estimate, Fix, Landmarks, best_fix
 from fisheye3r_ros.mapping.levelling import level_from_map
 from fisheye3r_ros.mapping.linking import is_sure, link, locate_keyframe
 from fisheye3r_ros.mapping.odometry import add_keyframe
 from fisheye3r_ros.mapping.pairing import pair_up
 from fisheye3r_ros.mapping.results import Placement
-from fisheye3r_ros.mapping.rig import Rig
+from fisheye3r_ros.mapping.rig import MIN_PARALLAX, Rig
 from fisheye3r_ros.mapping.scale import stereo_scale, turning_shows_scale
-from fisheye3r_ros.mapping.tracks import TRACK_LIFE, Matches, Shot
+from fisheye3r_ros.mapping.tracks import TRACK_LIFE, Corners, Matches, Shot
 
 RECENT = 6  # keyframes that keep their pictures, and that a local adjustment frees besides the new ones
+DISPUTED = np.radians(3)
 RECOGNISED = 80  # descriptor matches past which older keyframes are not asked
 
 
@@ -76,7 +77,10 @@ class Graph:
         hosts = {matches.host for shot in keyframes[-count:] for matches in shot.matches}
         tracks = [matches for shot in keyframes for matches in shot.matches if matches.host in hosts]
         priors = (self.rig.lens_priors, self.rig.mount_priors) if calibrate else ()
+        before = dict(self.estimate.landmarks)
         errors = self.estimate.adjust(tracks, free, iterations, *priors)
+        if errors and calibrate and count >= len(keyframes) - 1 and not self.rig.given_mounts:
+            self._keep_unit(before)
         wrong = self._wrong_mounts(errors)
         for camera in wrong:
             self.rig.unmount(self.estimate, camera)
@@ -87,6 +91,30 @@ class Graph:
                 sifted = [m[errors[m] < limit] if m in errors else m for m in shot.matches]
                 shot.matches = [matches for matches in sifted if len(matches)]
             self.metric = self.metric or (calibrate and turning_shows_scale(self.estimate, self.rig, keyframes))
+
+    def drop_false_links(self) -> bool:
+        """Drop the matches between cameras if motion alone turns a guessed mount well away from where they hold it.
+
+        A row of like windows can be matched one window off, and such matches then confirm each other.
+        """
+        places = np.array([self.estimate.poses[shot.instant][:3, 3] for shot in self.keyframes])
+        nearness = np.median([surface.typical for shot in self.keyframes for surface in shot.surfaces.values()])
+        if not self.rig.mount_priors or length(np.ptp(places, axis=0)) * nearness < MIN_PARALLAX:
+            return False
+        estimate, tracks = self.estimate.copy(), {shot: shot.matches for shot in self.keyframes}
+        own = [m for matches in tracks.values() for m in matches if m.camera == m.host.camera]
+        estimate.adjust(own, [shot.instant for shot in tracks][1:], 8, self.rig.lens_priors, self.rig.mount_priors)
+        turns = [
+            to_step(invert(self.estimate.mounts[camera]) @ estimate.mounts[camera])[3:] for camera in estimate.mounts
+        ]
+        if length(np.array(turns)).max() < DISPUTED:
+            return False
+        before, self.estimate = self.estimate.landmarks, estimate
+        if not self.rig.given_mounts:
+            self._keep_unit(before)
+        for shot, matches in tracks.items():
+            shot.matches = [m for m in matches if m.camera == m.host.camera]
+        return True
 
     def make_metric(self, shot: Shot) -> bool:
         """Try to measure the scale at a keyframe, and put the map into metres. Returns whether that happened."""
@@ -141,6 +169,14 @@ class Graph:
         for shot in self.keyframes[:-RECENT]:
             if shot not in with_surfaces[-1:]:
                 shot.pictures = {}
+
+    def _keep_unit(self, before: Mapping[Corners, Landmarks]) -> None:
+        """Nothing measured holds the map's size, and the priors on the mounts would shrink it a little each time."""
+        now = self.estimate.landmarks
+        old, new = (np.concatenate([side[host].inverse_range for host in before]) for side in (before, now))
+        scale = float(np.median((new + 1e-9) / (old + 1e-9)))
+        self.estimate.rescale(scale)
+        self.estimate.mounts = {camera: stretched(mount, scale) for camera, mount in self.estimate.mounts.items()}
 
     def _recognise(self, shot: Shot) -> Fix | None:
         """Place a keyframe by descriptor matches with the recent ones, which then join its tracks."""

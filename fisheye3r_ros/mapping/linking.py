@@ -15,6 +15,7 @@ from fisheye3r_ros.mapping.odometry import nearness_field
 from fisheye3r_ros.mapping.tracks import Matches, Shot, follow_tracks, kept, pixels_of
 
 SURE = 0.25
+CHANCE = 0.15  # share of the landmarks that seem to be found in a picture that does not show them
 WORTH_TRYING = 12  # landmarks that should be in view
 
 
@@ -61,7 +62,8 @@ def link(estimate: Estimate, source: Shot, source_camera: str, target: Shot, tar
     if in_view.sum() < WORTH_TRYING:
         return False
     found = follow_tracks(kept(tracks, in_view), picture, other, target_camera, target.instant, warp)
-    target.matches = target.matches + found
+    if sum(map(len, found)) > CHANCE * in_view.sum():
+        target.matches = target.matches + found
     return True
 
 

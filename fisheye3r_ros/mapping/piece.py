@@ -29,22 +29,13 @@ class Piece:
 
     def refine(self, new: Sequence[Shot], recalibrated: bool) -> None:
         """Correct the new keyframes. Whenever the map has grown by half, correct the calibration too."""
-        graph, refine = self.graph, self._config.refine
+        graph = self.graph
         self._count += len(new)
         wide = recalibrated or self._count >= self._next_wide
-        if refine:
-            graph.adjust(len(new) + (WIDE if wide else 1), 6 if wide else 2, calibrate=wide)
-            graph.pull_surfaces(new)
-        if graph.rig.mount_cameras(graph.estimate, graph.keyframes, refine):
-            wide, new = True, [shot for shot in graph.keyframes if shot.pictures]
-            if refine:
-                graph.adjust(WIDE, 8, calibrate=True)
-                graph.pull_surfaces(new)
-        if refine:
-            wide |= not self._placements and graph.make_metric(new[-1])
-            graph.link(new)
-            graph.adjust(WIDE if wide else len(new) + RECENT, 6 if wide else 3, calibrate=wide)
-            graph.pull_surfaces(graph.keyframes[-WIDE:] if wide else new)
+        if self._config.refine:
+            wide = self._correct(new, wide)
+        else:
+            wide |= graph.rig.mount_cameras(graph.estimate, graph.keyframes, refine=False)
         if wide:
             self._next_wide = min(self._count * 3 // 2, self._count + WIDE - RECENT)
             self._after_wide_adjustment(redo_depth=self._count <= RECENT)
@@ -85,6 +76,24 @@ class Piece:
         for shot, placements in self._unsettled:
             if self._keep_depth or shot.surfaces:
                 yield from self.fusion.depth_images(shot, placements, segment)
+
+    def _correct(self, new: Sequence[Shot], wide: bool) -> bool:
+        """Adjust on the tracks, link the cameras, and adjust again. Returns whether that reached beyond the new."""
+        graph = self.graph
+        graph.adjust(len(new) + (WIDE if wide else 1), 6 if wide else 2, calibrate=wide)
+        graph.pull_surfaces(new)
+        relink = wide and self._count <= WIDE and graph.drop_false_links()
+        if graph.rig.mount_cameras(graph.estimate, graph.keyframes, refine=True):
+            graph.adjust(WIDE, 8, calibrate=True)
+            wide = relink = True
+        if relink:
+            new = [shot for shot in graph.keyframes if shot.pictures]
+            graph.pull_surfaces(new)
+        wide |= not self._placements and graph.make_metric(new[-1])
+        graph.link(new)
+        graph.adjust(WIDE if wide else len(new) + RECENT, 6 if wide else 3, calibrate=wide)
+        graph.pull_surfaces(graph.keyframes[-WIDE:] if wide else new)
+        return wide
 
     def _after_wide_adjustment(self, redo_depth: bool) -> None:
         graph = self.graph

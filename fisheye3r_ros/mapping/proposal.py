@@ -129,7 +129,7 @@ def _lens(rays: np.ndarray, valid: np.ndarray, picture: Picture, camera: Camera)
 
 def _surface(depth: np.ndarray, confidence: np.ndarray, valid: np.ndarray, picture: Picture) -> Surface:
     size = shrunk(picture.size, SURFACE_AREA)
-    nearness = 1 / np.where(valid, depth, 1).astype(np.float32)
+    nearness: np.ndarray = 1 / np.where(valid, depth, 1).astype(np.float32)
     nearness[~valid] = SKY * np.median(nearness[valid])
     nearness, colours = cv2.resize(nearness, size), cv2.resize(picture.rgb, size, interpolation=cv2.INTER_AREA)
     confident = confidence >= np.quantile(confidence[valid], DOUBTFUL)

@@ -18,7 +18,8 @@ from fisheye3r_ros.mapping.proposal import Proposal
 from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot, in_both
 
 GUESSES = 10  # network views per camera that first guesses are made from
-MIN_PARALLAX = 0.1  # path length over scene range, before motion says how a camera is turned
+MIN_PARALLAX = 0.4  # path length over scene range, before motion says how a camera is turned
+SHARED_VIEW = 45  # matches; a row of like windows gives up to 30 for a wrong mount
 MOUNT_SPREAD = (0.1, 1.0)  # in scene ranges, and in radians
 
 
@@ -29,12 +30,12 @@ class Rig:
         self.mount_priors: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         self._lens_guesses: dict[tuple[str, bool | None], list[Lens]] = defaultdict(list)
         self._mount_guesses: dict[str, list[np.ndarray]] = defaultdict(list)
-        self._given_mounts: set[str] = set()
+        self.given_mounts: set[str] = set()
 
     @property
     def has_base(self) -> bool:
         """Whether the rig's frame is a body's, and so has z up. One that is merely a camera's own may be tilted."""
-        mounts = [mount for name in self._given_mounts if (mount := self.cameras[name].given_mount) is not None]
+        mounts = [mount for name in self.given_mounts if (mount := self.cameras[name].given_mount) is not None]
         return bool(mounts) and not any(np.allclose(mount, BODY_FROM_OPTICAL, atol=1e-3) for mount in mounts)
 
     def baseline(self, first: str, second: str) -> float:
@@ -74,8 +75,8 @@ class Rig:
             mean = np.mean(guesses, 0)
             mount: np.ndarray | None = compose(nearest_rotation(mean[:3, :3]), mean[:3, 3])
             if refine:
-                mount = _by_shared_view(estimate, name, seen[-1])
-                mount = _by_motion(estimate, name, seen, mean) if mount is None else mount
+                mount = _by_motion(estimate, name, seen, mean)
+                mount = _by_shared_view(estimate, name, seen[-1]) if mount is None else mount
             if mount is not None:
                 # A straight run says nothing of where a camera sits, and a rig is small beside its scene.
                 prior = compose(mount[:3, :3], next(iter(estimate.mounts.values()))[:3, 3])
@@ -106,7 +107,7 @@ class Rig:
     def _take_given_mounts(self, estimate: Estimate) -> bool:
         jumped = False
         given = {name: mount for name in estimate.lenses if (mount := self.cameras[name].given_mount) is not None}
-        if given and not self._given_mounts and estimate.mounts:
+        if given and not self.given_mounts and estimate.mounts:
             # Mounts that come late move the rig's frame, and must leave the cameras where they are.
             common = next((name for name in estimate.mounts if name in given), None)
             if common is None:
@@ -116,9 +117,9 @@ class Rig:
             estimate.mounts, self.mount_priors = {}, {}
             self._mount_guesses.clear()
         for name, mount in given.items():
-            if name not in self._given_mounts or not np.array_equal(mount, estimate.mounts[name]):
+            if name not in self.given_mounts or not np.array_equal(mount, estimate.mounts[name]):
                 estimate.mounts[name], jumped = mount, True
-                self._given_mounts.add(name)
+                self.given_mounts.add(name)
                 self.mount_priors.pop(name, None)
         return jumped
 
@@ -137,9 +138,9 @@ class Rig:
 def _by_shared_view(estimate: Estimate, name: str, shot: Shot) -> np.ndarray | None:
     """From what the camera and a mounted one both see."""
     fixes = {other: fix for other in estimate.mounts if (fix := pair_up(estimate.lenses, shot, other, shot, name))}
-    if not fixes:
+    other = max(fixes, key=lambda camera: fixes[camera].support, default=None)
+    if other is None or fixes[other].support < SHARED_VIEW:
         return None
-    other = max(fixes, key=lambda camera: fixes[camera].support)
     return estimate.mounts[other] @ fixes[other].pose
 
 
@@ -162,4 +163,4 @@ def _by_motion(estimate: Estimate, name: str, shots: Sequence[Shot], guess: np.n
         return None
     evidence = rig.T @ camera
     rotation = nearest_rotation(evidence + 0.02 * np.linalg.norm(evidence) * guess[:3, :3])
-    return compose(rotation, next(iter(estimate.mounts.values()))[:3, 3])
+    return compose(rotation, guess[:3, 3])

@@ -124,15 +124,20 @@ class Tracker:
             or shot.instant - self._keyframes[-1] > KEYFRAME_INTERVAL
         ):
             return True
+        # A camera without a mount is tracked unaided and unchecked, and needs short steps of its own.
+        alone = [
+            [camera] for camera in pictures if camera not in self.estimate.mounts and self._keyframe_tracks[camera]
+        ]
+        return any(self._has_moved_on(shot, pictures, cameras) for cameras in [list(pictures), *alone])
+
+    def _has_moved_on(self, shot: Shot, pictures: dict[str, Picture], cameras: list[str]) -> bool:
         shifts, tracked = [], 0
-        for camera, picture in pictures.items():
+        for camera in cameras:
             before, after = in_both(self._keyframe_tracks[camera], shot.tracks(camera))
-            shifts.append(length(after - before) / np.hypot(*picture.size))
+            shifts.append(length(after - before) / np.hypot(*pictures[camera].size))
             tracked += sum(map(len, self._keyframe_tracks[camera]))
         shift = np.concatenate(shifts)
-        if len(shift) < max(MIN_INLIERS, KEYFRAME_SURVIVAL * tracked):
-            return True
-        return bool(np.median(shift) > KEYFRAME_SHIFT)
+        return bool(len(shift) < max(MIN_INLIERS, KEYFRAME_SURVIVAL * tracked) or np.median(shift) > KEYFRAME_SHIFT)
 
     def _make_keyframe(self, shot: Shot, pictures: dict[str, Picture], fix: Fix | None) -> None:
         for camera, picture in pictures.items():
