@@ -7,7 +7,6 @@ from types import MethodType
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from fisheye3r_ros.models.block import Block
 from fisheye3r_ros.models.compact import Compact, frozen_encoder
@@ -88,24 +87,11 @@ def train_backbone(run: Run) -> None:
     )
 
 
-@torch.no_grad()
-def _start_from_patches(tokens: Tokens, network: Compact, images: Tensor) -> None:
-    """Tokens that resemble what a layer already reads draw attention from the first step."""
-    for name, block in network.adapted_blocks().items():
-
-        def sample(_: nn.Module, inputs: tuple[Tensor, ...], target: Tensor = tokens.tensors[name]) -> None:
-            patches = inputs[0].flatten(0, 1)
-            target.copy_(F.layer_norm(patches[torch.randperm(len(patches))[: len(target)]], target.shape[1:]))
-
-        with block.register_forward_pre_hook(sample):
-            network(images)
-
-
 def train_tokens(run: Run, weights: Path) -> None:
     torch.manual_seed(0)
     network, diet = Compact.load(find_checkpoint(weights), run.device, torch.float32), _sized(FISHEYE, run.device)
     tokens = Tokens.initial(network)
-    _start_from_patches(tokens, network, next(stream(diet, run.device, TOKEN_DRAWS - 1)).images[:8, :2])
+    tokens.start_from_patches(network, next(stream(diet, run.device, TOKEN_DRAWS - 1)).images[:8, :2])
     tokens.attach(network)
 
     def losses(batch: Batch) -> dict[str, Tensor]:
