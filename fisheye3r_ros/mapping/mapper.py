@@ -33,7 +33,7 @@ class Mapper:
     def __init__(
         self, model: Predictor, cameras: Sequence[str], config: MappingConfig, keep_depth: bool = False
     ) -> None:
-        self.lost = False
+        self.lost = self._withholding = False
         self._cameras = make_cameras(cameras, config)
         self._new_per_window = config.window - 1
         self._tracker, self._backend = Tracker(), Backend(model, self._cameras, config, keep_depth)
@@ -56,7 +56,7 @@ class Mapper:
             self._take_in(window)
 
     def track(self, instant: Instant) -> list[Placement]:
-        """The poses of an instant's frames: none before the first window, and none while lost."""
+        """The poses of an instant's frames: none before the first window, and none that the tracks cannot vouch for."""
         with self._lock:
             correction, self._correction = self._correction, None
         if correction:
@@ -71,7 +71,8 @@ class Mapper:
         if not pictures:
             return []
         shot, fix = self._tracker.track(instant.stamp, stamps, pictures)
-        placements = self._tracker.estimate.placements(shot, fix.pose) if fix else []
+        self._withholding = not fix or self._tracker.rests_on_a_guess(fix)
+        placements = self._tracker.estimate.placements(shot, fix.pose) if fix and not self._withholding else []
         shot.announced = {placement.camera for placement in placements}
         self.lost = not fix and bool(self._tracker.estimate.poses)
         if shot.keyframe or shot.matches:
@@ -83,7 +84,7 @@ class Mapper:
     def backlog(self) -> int:
         """How many windows wait. Without a pose, every keyframe is urgent enough to be one."""
         keyframes = [shot for shot in self._waiting if shot.keyframe]
-        urgent = self.lost or any(shot.introduces_camera for shot in keyframes) or not self._backend.pieces
+        urgent = self._withholding or any(shot.introduces_camera for shot in keyframes)
         return len(keyframes) // (1 if urgent else self._new_per_window)
 
     def next_window(self, flush: bool = False) -> Window | None:

@@ -21,6 +21,7 @@ KEYFRAME_SHIFT = 0.05  # typical movement of its corners, in image diagonals
 KEYFRAME_INTERVAL = 1_000_000_000  # ns; keeps the cloud of a robot that stands still fresh
 RETRY = 0.5  # share of the tracks under which they are followed once more
 CREDIBLE = 0.12  # and under which the pose is left to the back end
+UNMEASURED_REACH = 0.05  # in scene ranges
 HANDOVER = 2  # keyframes for which an old track and its successor both live
 
 
@@ -41,6 +42,7 @@ class Tracker:
         self._keyframe_tracks: dict[str, list[Matches]] = {}
         self._recent: list[Shot] = []  # the last keyframe that the back end placed, and those since
         self._last: tuple[Shot, np.ndarray | None] | None = None
+        self._lone_keyframe: np.ndarray | None = None  # its pose, while the back end has no second one
         self._velocity = np.zeros(6)  # per nanosecond
 
     def track(self, instant: int, stamps: dict[str, int], pictures: dict[str, Picture]) -> tuple[Shot, Fix | None]:
@@ -59,9 +61,17 @@ class Tracker:
         self._remember(shot, pictures, fix.pose if fix else None)
         return shot, fix
 
+    def rests_on_a_guess(self, fix: Fix) -> bool:
+        """Whether the rig has left the map's only keyframe, so that just the network's depth says how far it went."""
+        if self._lone_keyframe is None:
+            return False
+        nearness = np.median(np.concatenate([landmarks.inverse_range for landmarks in fix.landmarks.values()]))
+        return bool(length(fix.pose[:3, 3] - self._lone_keyframe[:3, 3]) * nearness > UNMEASURED_REACH)
+
     def adopt(self, estimate: Estimate, newest: int) -> None:
         """Go on from the back end's estimate, which covers the instants up to `newest`."""
         self.estimate = estimate
+        self._lone_keyframe = next(iter(estimate.poses.values())) if len(estimate.poses) == 1 else None
         placed = [shot for shot in self._recent if shot.instant in estimate.poses][-1:]
         pending = [shot for shot in self._recent if shot.instant > newest]
         self._recent = placed + pending
