@@ -26,6 +26,8 @@ def level_from_map(estimate: Estimate, keyframes: Sequence[Shot]) -> np.ndarray:
             # Taken around each camera, the ground is one plane even where the route climbs.
             points.append(seen[::6, ::6][surface.valid[::6, ::6]] @ rotation.T)
             tops.append(-rotation[:, 1])
+    if not points:
+        return np.eye(4)
     cloud = np.concatenate(points)
     cloud = cloud[np.isfinite(cloud).all(1)][:: 1 + len(cloud) // POINTS]
     up = ground_normal(cloud, normalised(np.sum(tops, 0)), THICKNESS * float(np.median(length(cloud))))

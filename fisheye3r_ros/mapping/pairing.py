@@ -30,7 +30,8 @@ def pair_up(
     lenses: Mapping[str, Lens], source: Shot, source_camera: str, target: Shot, target_camera: str
 ) -> Fix | None:
     """`two_view_fix` on descriptor matches, with no guess. The matches get a host of their own."""
-    if source_camera not in source.surfaces or target_camera not in target.surfaces:
+    ends = (source, source_camera), (target, target_camera)
+    if not all(camera in shot.surfaces and camera in shot.pictures for shot, camera in ends):
         return None
     pixels, other_pixels = recognise(source.pictures[source_camera], target.pictures[target_camera])
     nearness = source.surfaces[source_camera].at(pixels)
