@@ -1,11 +1,13 @@
 """Whole runs with `compact`: the command, `torchrun`, and the two nodes over DDS."""
 
 import json
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +24,8 @@ from fisheye3r_ros.models.model import Model
 from fisheye3r_ros.models.readers import Kind
 from fisheye3r_ros.models.tokens import Tokens
 from fisheye3r_ros.samples import load_sample
+from fisheye3r_ros.training.distillation import camera_types
+from fisheye3r_ros.training.distillation.clips import Clip, Keyframe, Source
 
 COMMAND = [sys.executable, "-c", "from fisheye3r_ros.cli import main; main()"]
 QUICK = {"backbone": "compact", "tokens": "none", "views": 2}
@@ -87,6 +91,35 @@ def test_input_that_a_scheme_cannot_learn_from_is_refused_and_leaves_nothing(ins
     with pytest.raises(Fisheye3RError, match=message):
         distilled([short_drive(tmp_path / "in", instants, ["left"])], tmp_path / "tokens", **QUICK, **settings)
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
+
+
+@slow
+def test_tokens_are_not_replaced_by_ones_that_fail_to_beat_them(tmp_path):
+    out = Path(shutil.copy(Compact.shipped_tokens, tmp_path / "tokens"))
+    options = QUICK | {"tokens": str(out), "overwrite": True, "steps": 1, "learning_rate": 0}
+    outcome = distilled([short_drive(tmp_path / "in", 4, ["front"])], out, **options)
+    assert (outcome.better, outcome.path.name) == (False, "tokens.rejected")
+    assert out.read_bytes() == Compact.shipped_tokens.read_bytes()
+
+
+@slow
+def test_a_classifier_is_fitted_from_one_camera_type_and_a_wrong_one_is_replaced(monkeypatch):
+    monkeypatch.setattr(camera_types, "PHOTOGRAPHS", 96)
+    model, drive = load("compact"), load_sample("drive")
+    shipped = model.token_set
+
+    def clips(cameras, instants):
+        sources = {name: Source(name, Kind(name != "front"), drive.lenses[name], None) for name in cameras}
+        views = [view for view in drive.views if view.camera in cameras and view.index in instants]
+        return [Clip(tuple(Keyframe(sources[view.camera], view.file) for view in views))]
+
+    wrong = replace(shipped, tensors={name: -x for name, x in shipped.classifier.items()})
+    unseen = [view for view in drive.views if view.index in (18, 23)]
+    for known, cameras in ((None, ["left"]), (wrong, ["left", "front"])):
+        fitted = camera_types.classifier_for(model.network, known, clips(cameras, range(8)), clips(cameras, [12]))
+        model.use_tokens(replace(shipped, tensors=shipped.tensors | fitted), "fitted")
+        found = model.fisheye_probability([view.image() for view in unseen]) > 0.5
+        assert found.tolist() == [view.camera != "front" for view in unseen]
 
 
 @slow

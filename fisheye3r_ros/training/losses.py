@@ -20,7 +20,8 @@ def _mean(values: Tensor, weights: Tensor, dim: tuple[int, ...] | None = None) -
     return (values * weights).sum(dim, keepdim=keep) / (weights.sum(dim, keepdim=keep) + 1e-3)
 
 
-def _length(vectors: Tensor) -> Tensor:
+def norm(vectors: Tensor) -> Tensor:
+    """With a gradient at zero."""
     return (vectors.square().sum(-1) + 1e-8).sqrt()
 
 
@@ -51,13 +52,13 @@ def _both(known: Tensor, dim: int) -> Tensor:
 
 
 def ray_losses(output: Output, batch: Batch) -> dict[str, Tensor]:
-    return {"rays": 2 * _mean(_length(output.rays - batch.rays), batch.imaged + 0.02)}
+    return {"rays": 2 * _mean(norm(output.rays - batch.rays), batch.imaged + 0.02)}
 
 
-def _relative(rotations: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+def pairwise(rotations: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
     """Every view in the frame of every other."""
-    inverse = rotations.mT[:, :, None]
-    return inverse @ rotations[:, None], rotate(inverse, positions[:, None] - positions[:, :, None])
+    inverse = rotations.mT.unsqueeze(-3)
+    return inverse @ rotations.unsqueeze(-4), rotate(inverse, positions.unsqueeze(-3) - positions.unsqueeze(-2))
 
 
 def pose_losses(output: Output, batch: Batch) -> dict[str, Tensor]:
@@ -65,13 +66,13 @@ def pose_losses(output: Output, batch: Batch) -> dict[str, Tensor]:
     unit = typical_range(output.depth.log(), output.valid_logit.sigmoid()).detach()
     ours = output.poses[..., :3, :3], output.poses[..., :3, 3] / unit
     truth = batch.poses[..., :3, :3], batch.poses[..., :3, 3] / typical_range(batch.depth.log(), batch.valid)
-    (turn, shift), (true_turn, true_shift) = _relative(*ours), _relative(*truth)
+    (turn, shift), (true_turn, true_shift) = pairwise(*ours), pairwise(*truth)
     # The logarithm keeps views that nothing ties together from drowning out those that can be placed well.
     return {
-        "attitude": 0.15 * _length((ours[0] - truth[0]).flatten(-2)).mean(),
-        "position": 0.1 * _length(ours[1] - truth[1]).log1p().mean(),
-        "turn": 0.1 * (_length((turn - true_turn).flatten(-2)) / 0.15).log1p().mean(),
-        "shift": 0.25 * (_length(shift - true_shift) / (0.05 + 0.5 * _length(true_shift))).log1p().mean(),
+        "attitude": 0.15 * norm((ours[0] - truth[0]).flatten(-2)).mean(),
+        "position": 0.1 * norm(ours[1] - truth[1]).log1p().mean(),
+        "turn": 0.1 * (norm((turn - true_turn).flatten(-2)) / 0.15).log1p().mean(),
+        "shift": 0.25 * (norm(shift - true_shift) / (0.05 + 0.5 * norm(true_shift))).log1p().mean(),
     }
 
 
@@ -93,14 +94,14 @@ class Scaffold(nn.Module):
     def forward(self, network: Compact, layers: list[Tensor], batch: Batch) -> dict[str, Tensor]:
         cells = PATCH // STRIDE
         rays, depth, valid = (x[:, :, cells // 2 :: cells, cells // 2 :: cells] for x in batch[3:6])
-        footprint = (depth * _length(rays.diff(dim=2)).mean((2, 3), keepdim=True)).flatten(1)
+        footprint = (depth * norm(rays.diff(dim=2)).mean((2, 3), keepdim=True)).flatten(1)
         poses = batch.poses[:, :, None, None]
         points = (rotate(poses[..., :3, :3], rays * depth[..., None]) + poses[..., :3, 3]).flatten(1, 3)
         valid = valid.flatten(1)
         near = points / typical_range(batch.depth.log(), batch.valid)
-        near = near * (_length(near).log1p() / _length(near))[..., None]
+        near = near * (norm(near).log1p() / norm(near))[..., None]
         located = self.locate(layers[-1][:, :, 1:].flatten(1, 2))
-        losses = {"located": 0.3 * _mean(_length(located - near), valid)}
+        losses = {"located": 0.3 * _mean(norm(located - near), valid)}
         if (views := depth.shape[1]) == 1:
             return losses
 

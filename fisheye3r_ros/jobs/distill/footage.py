@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -57,26 +58,31 @@ def read_footage(
     cameras = make_cameras(list(recording.cameras), mapping)
     picker = KeyframePicker(recording, mapping.sync_tolerance, quota)
     stretches: list[list[list[_Stored]]] = []
+    refused: dict[str, str] = {}
     footprints, count = {}, 0
     for frames, begins in picker:
         progress(picker.read / recording.count)
+        refused |= {frame.camera: why for frame in frames if (why := cameras[frame.camera].refusal(frame))}
+        usable = [frame for frame in frames if not cameras[frame.camera].refusal(frame)]
         if begins:
             stretches.append([])
-        if frames:
+        if usable:
             stretches[-1].append([])
-        for frame in frames:
-            picture, file = cameras[frame.camera].picture(frame), Path(f"{prefix}-{count}.jpg")
+        for frame in usable:
+            picture = cameras[frame.camera].picture(frame)
+            # The teacher's answers are kept under these names, and must not outlive a change of the input.
+            file = Path(f"{prefix}-{count}-{zlib.crc32(picture.grey.tobytes()):08x}.jpg")
             with atomically(file) as partial:
                 write_image(partial, picture.rgb, quality=95)
             stretches[-1][-1].append(_Stored(frame.camera, frame.stamp, file))
             footprints[frame.camera], count = picture.footprint, count + 1
-    for warning in recording.warnings:
+    for warning in (*recording.warnings, *(f"Left out frames of {name}: {why}." for name, why in refused.items())):
         logger.warning(warning)
     skipped = picker.skipped
     logger.info(
         "Kept %d of %d frames; %d were still and %d blurred", count, picker.read, skipped["still"], skipped["blurred"]
     )
-    if not stretches:
+    if not count:
         return Footage([], [])
 
     seen = {name: camera for name, camera in cameras.items() if name in footprints}

@@ -31,6 +31,7 @@ logger = logging.getLogger(__name__)
 MAX_FRAMES = 3000  # over all inputs: far more than the tokens need, and a few gigabytes with the teacher's answers
 FINE_TUNING = 0.25  # of the learning rate
 CHECKPOINT = "checkpoint.pt"
+FRAMES = "frames"  # one level down, or a run inside its input folder would pass for a camera when it resumes
 
 Report = Callable[[Progress], None]
 
@@ -50,7 +51,7 @@ def distill(
         model = choose_model(replace(config.model, device=device))
         network, given = model.network, model.token_set
         folder = work_folder(config, inputs, f"{fingerprint(network)} {given and given.digest()}")
-        folder.mkdir(parents=True, exist_ok=True)
+        (folder / FRAMES).mkdir(parents=True, exist_ok=True)
         try:
             course, held_out = _course(_footage(config, inputs, model, folder, report), config.distill, model, folder)
         except Fisheye3RError:
@@ -82,6 +83,8 @@ def distill(
     before = examiner.score(rival, lambda done: report(Progress("Scoring", done / 2)))
     after = examiner.score(tokens, lambda done: report(Progress("Scoring", (1 + done) / 2)))
     out, picture = result_files(config)
+    if rival and label and Path(label).expanduser().resolve() == out.resolve() and not after.beats(before):
+        out = Path(f"{out}.rejected")
     tokens.write(out)
     examiner.draw(rival, tokens, "Labels" if held_out[0].labelled else "Teacher", picture)
     shutil.rmtree(folder)
@@ -110,7 +113,9 @@ def _footage(config: Distillation, inputs: Inputs, model: Model, folder: Path, r
             report(Progress("Reading", (earlier + done) / len(inputs)))
 
         quota = math.ceil(MAX_FRAMES * recording.count / max(total, 1))
-        footage.append(read_footage(recording, labels, predictor, config, folder / str(index), quota, progress))
+        footage.append(
+            read_footage(recording, labels, predictor, config, folder / FRAMES / str(index), quota, progress)
+        )
         if not footage[-1].wide and not footage[-1].perspective:
             logger.warning("%s has no sharp, moving stretch%s", path, " with poses and depth" * bool(labels))
     return footage

@@ -19,7 +19,7 @@ from fisheye3r_ros.models.vggt import Vggt
 from fisheye3r_ros.training.batches import Batch
 from fisheye3r_ros.training.distillation.lessons import Lesson, answer
 from fisheye3r_ros.training.distillation.teacher import Target
-from fisheye3r_ros.training.losses import output_losses
+from fisheye3r_ros.training.losses import norm, output_losses, pairwise
 
 Terms = dict[str, Tensor]
 
@@ -50,10 +50,10 @@ class Scene(NamedTuple):
 
     @staticmethod
     def of(views: Output | Truth, valid: Tensor, normalise: bool = True) -> Scene:
-        rotations, positions = (pairs[0] for pairs in _pairs(views.poses[:, :3, :3], views.poses[:, :3, 3]))
+        rotations, positions = (pairs[0] for pairs in pairwise(views.poses[:, :3, :3], views.poses[:, :3, 3]))
         local = views.rays * views.depth[..., None]
         points = rotate(rotations[:, None, None], local) + positions[:, None, None]
-        unit = _mean(_length(points)[valid]).clamp_min(1e-6) if normalise else points.new_ones(())
+        unit = _mean(norm(points)[valid]).clamp_min(1e-6) if normalise else points.new_ones(())
         return Scene(rotations, positions / unit, local / unit, points / unit, unit)
 
 
@@ -90,19 +90,19 @@ def mapanything_losses(output: Output, truth: Truth) -> Terms:
         return 3 * ((error.square().sum(-1) / (1.5 * 0.05**2) + 1) ** 0.25 - 1)
 
     def squeezed(x: Tensor) -> Tensor:
-        return x * (_length(x).log1p() / _length(x))[..., None]
+        return x * (norm(x).log1p() / norm(x))[..., None]
 
     points, local, true_points, true_local = (
         squeezed(x[valid]) for x in (ours.points, ours.local, true.points, true.local)
     )
-    (turns, shifts), (true_turns, true_shifts) = _pairs(*ours[:2]), _pairs(*true[:2])
+    (turns, shifts), (true_turns, true_shifts) = pairwise(*ours[:2]), pairwise(*true[:2])
     # The distance between two unit quaternions of the better sign, from the angle between their rotations.
     quaternion_gap = 2 * (_angle(turns, true_turns) / 4).sin()
     confidence = output.confidence[valid]
     return {
         "points": _mean(confidence * robust(points - true_points) - 0.2 * confidence.log()),
         "local": 0.1 * _trimmed(robust(local - true_local), 0.05),
-        "range": 0.1 * _trimmed(robust((_length(local) - _length(true_local))[:, None]), 0.05),
+        "range": 0.1 * _trimmed(robust((norm(local) - norm(true_local))[:, None]), 0.05),
         "rays": 0.1 * _mean(robust(output.rays - truth.rays)[truth.imaged]),
         "shift": 0.1 * robust(shifts - true_shifts).mean(),
         "turn": 0.1 * robust(quaternion_gap[..., None]).mean(),
@@ -136,7 +136,7 @@ def vggt_losses(output: Output, truth: Truth, rounds: Sequence[Tensor], wide: Te
     return {
         "cameras": 5 * torch.stack(cameras).mean(),
         "depth": regression(depth_error.abs(), ~wide) + torch.stack(slopes).mean(),
-        "points": regression(_length(ours.points - true.points), wide),
+        "points": regression(norm(ours.points - true.points), wide),
         "normals": _mean(1 - _normal_cosines(ours.points, true.points, truth.valid & wide[:, None, None])),
     }
 
@@ -153,7 +153,7 @@ def pi3_losses(output: Output, truth: Truth) -> Terms:
     error = (weights * (scale * local - true_local).abs()).mean(-1)
 
     others = ~torch.eye(len(valid), dtype=torch.bool, device=valid.device)
-    (turns, shifts), (true_turns, true_shifts) = _pairs(*ours[:2]), _pairs(*true[:2])
+    (turns, shifts), (true_turns, true_shifts) = pairwise(*ours[:2]), pairwise(*true[:2])
     shift = F.huber_loss(scale * shifts[others], true_shifts[others], delta=0.1)
     logit = output.valid_logit[valid] + pi3.MIN_LOGIT
     return {
@@ -185,17 +185,9 @@ def _trimmed(values: Tensor, share: float) -> Tensor:
     return _mean(values.topk(math.ceil(len(values) * (1 - share)), largest=False, sorted=False).values)
 
 
-def _length(vectors: Tensor) -> Tensor:
-    return (vectors.square().sum(-1) + 1e-12).sqrt()
-
-
-def _pairs(rotations: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
-    return rotations.mT[:, None] @ rotations, rotate(rotations.mT[:, None], positions - positions[:, None])
-
-
 def _angle(a: Tensor, b: Tensor) -> Tensor:
     """Between rotations, in a form that has a gradient at zero and at half a turn."""
-    return 2 * (_length((a - b).flatten(-2)) / 8**0.5).clamp(max=0.9999).asin()
+    return 2 * (norm((a - b).flatten(-2)) / 8**0.5).clamp(max=0.9999).asin()
 
 
 def _slope(error: Tensor, valid: Tensor) -> Tensor:
