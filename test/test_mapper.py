@@ -224,6 +224,18 @@ def test_pacing_up_and_down_retires_old_keyframes_and_keeps_one_bounded_map():
     assert length(laps - laps[0]).max() < 0.05 * length(laps[0]).max()
 
 
+@pytest.mark.slow
+def test_a_long_wait_before_setting_off_leaves_the_same_map():
+    walk = instants(WALK)
+    waiting = [Instant((replace(walk[0].frames[0], stamp=i * 2 * 10**9),)) for i in range(1, piece.ACTIVE + 20)]
+    (plain,), (late,) = (run(make_mapper(WALK, calibrated=False), before + walk) for before in ([], waiting))
+    assert len(late.placements) == len(waiting) + len(walk)
+    assert compare(WALK, late.placements[len(waiting) :])[1] < 0.01
+    assert len(late.cloud) == pytest.approx(len(plain.cloud), rel=0.15)
+    ends = np.array([segment.placements[-1].map_from_camera[:3, 3] for segment in (plain, late)])
+    assert length(np.diff(ends / length(ends)[:, None], axis=0)) < np.radians(2)  # levelled alike
+
+
 def test_tracking_goes_on_while_another_thread_extends_and_the_rig_comes_late():
     mapper, sequence, placements = make_mapper(DRIVE, calibrated=False), instants(DRIVE, 5, 16), []
     with ThreadPoolExecutor(1) as pool:

@@ -5,7 +5,7 @@ Work is put off until points are asked for: a recording gets its dense depth onc
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 
 import numpy as np
@@ -58,13 +58,19 @@ class Fusion:
     def retire(self, shots: Sequence[Shot]) -> None:
         """Fix these keyframes' points for good."""
         keys = self._keys(shots)
-        self._retired = self._retired or self._empty()
-        self._retired.add(Cloud.joined([Cloud(), *map(self._points, keys)]))
+        if keys:
+            self._retired = self._retired or self._empty()
+            self._retired.add(Cloud.joined(map(self._points, keys)))
         if not self._fused.issuperset(keys):
             self._voxels = None
-        for key in keys:
+        for shot in shots:
+            self.forget(shot, shot.surfaces)
+
+    def forget(self, shot: Shot, cameras: Iterable[str]) -> None:
+        """These views are gone. Voxels that they have filled stay until the next adjustment."""
+        for key in ((shot, camera) for camera in cameras):
             self._views.pop(key, None)
-            self._ranges.pop(key)
+            self._ranges.pop(key, None)
             self._fused.discard(key)
 
     def depth_images(self, shot: Shot, placements: Sequence[Placement], segment: int) -> Iterator[DepthImage]:
