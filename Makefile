@@ -11,7 +11,9 @@ HAS_WHEELS := import platform, sys; \
 ROS ?= $(if $(ROS_DISTRO),sourced,$(shell $(PYTHON) -c '$(HAS_WHEELS)' && echo wheels || echo none))
 
 # The pytest plugins of a sourced ROS do not load under a current pytest.
-PYTEST := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/python -m pytest
+# Most tests keep one core busy, so two files run at a time, on one thread each.
+PYTEST := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
+	$(BIN)/python -m pytest -p xdist.plugin -n 2 --dist loadfile
 
 .PHONY: demo test test-slow lint setup
 

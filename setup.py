@@ -42,7 +42,7 @@ setup(
         "torch",  # unbounded, so that pip keeps a vendor's build, such as a Jetson's
         "typer",
     ],
-    extras_require={"test": ["hypothesis", "plyfile", "pytest"]},
+    extras_require={"test": ["hypothesis", "plyfile", "pytest", "pytest-xdist"]},
     entry_points={
         "console_scripts": [
             f"fisheye3r = {PACKAGE}.cli:main",
