@@ -71,7 +71,9 @@ def test_an_interrupted_run_resumes_to_the_same_tokens_and_asks_the_teacher_once
     assert len(passes) == 4
     assert Tokens.read(parts.path).digest() == Tokens.read(whole.path).digest()
     assert {path.name for path in tmp_path.iterdir()} == {"in", "whole", "whole.png", "parts", "parts.png"}
-    assert "synthetic lenses" in whole.lines()[1]
+    improved = replace(whole, before=Score(0.5, 20, 10), after=Score(0.3, 5, 4))
+    assert not improved.objection
+    assert "Synthetic lenses do not show" in replace(improved, rival="shipped").objection
 
     # With one type of camera in the input, the classifier stays. Perspective sequences never read the tokens.
     torch.testing.assert_close(Tokens.read(whole.path).classifier, Tokens.read(Compact.shipped_tokens).classifier)
@@ -98,7 +100,8 @@ def test_tokens_are_not_replaced_by_ones_that_fail_to_beat_them(tmp_path):
     out = Path(shutil.copy(Compact.shipped_tokens, tmp_path / "tokens"))
     options = QUICK | {"tokens": str(out), "overwrite": True, "steps": 1, "learning_rate": 0}
     outcome = distilled([short_drive(tmp_path / "in", 4, ["front"])], out, **options)
-    assert (outcome.better, outcome.path.name) == (False, "tokens.rejected")
+    assert "no better than" in outcome.objection
+    assert outcome.path.name == "tokens.rejected"
     assert out.read_bytes() == Compact.shipped_tokens.read_bytes()
 
 

@@ -89,8 +89,8 @@ class DistillNode(Node):
         for line in outcome.lines():
             self.get_logger().info(line)
         wrote = f"Wrote {outcome.path}."
-        if not outcome.better:
-            return "done", WARN, f"{wrote} The tokens are no better than {outcome.rival}, and were not handed on."
+        if outcome.objection:
+            return "done", WARN, f"{wrote} {outcome.objection}" + " They were not handed on." * bool(handover)
         if handover and not outcome.compared:
             return "done", WARN, f"{wrote} It was not handed on, since it could not be compared with the tokens in use."
         if handover and (problem := handover.give(outcome.path)):

@@ -38,13 +38,18 @@ class Outcome:
     labelled: bool
     synthetic: bool  # whether those clips were warped, for want of real fisheye frames
     compared: bool  # with the tokens that another program has in use
-    rival: str  # the tokens of `before`
+    rival: str | None  # the tokens of `before`
     before: Score
     after: Score
 
     @property
-    def better(self) -> bool:
-        return self.after.beats(self.before)
+    def objection(self) -> str:
+        """Why the new tokens should not take the place of the others, or nothing."""
+        if not self.after.beats(self.before):
+            return f"The new tokens are no better than '{self.rival or 'none'}'. Train longer, or keep those."
+        if self.synthetic and self.rival:
+            return f"Synthetic lenses do not show that the new tokens beat '{self.rival}' on real ones. Add fisheyes."
+        return ""
 
     def lines(self) -> list[str]:
         against = "error against the labels" if self.labelled else "disagreement with the teacher"
@@ -67,9 +72,9 @@ class Outcome:
         parameters = [word for name, value in quoted.items() for word in ("-p", f"{name}:={value}")]
         return [
             f"Made {self.steps} steps, of which {self.dropped} were dropped for their gradient.",
-            f"On {clips}, with the tokens {self.rival} and then with the new ones:",
+            f"On {clips}, with the tokens '{self.rival or 'none'}' and then with the new ones:",
             *(f"  {name}: {before}, then {after}" for name, (before, after) in rows.items()),
-            *([] if self.better else [f"The new tokens are no better than {self.rival}. Train longer, or keep those."]),
+            *filter(None, [self.objection]),
             f"Wrote {self.path}. See {self.picture}",
             f"Use it with: fisheye3r map INPUT --out DIR {shlex.join(flags)}",
             f"or, for the node: --ros-args {shlex.join(parameters)}",

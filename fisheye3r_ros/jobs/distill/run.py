@@ -98,7 +98,7 @@ def distill(
         labelled=held_out[0].labelled,
         synthetic=not held_out[0].wide,
         compared=in_use is not None,
-        rival=f"'{label or 'none'}'",
+        rival=label,
         before=before,
         after=after,
     )
