@@ -4,8 +4,8 @@ import torch
 
 import fisheye3r_ros
 from fisheye3r_ros.geometry.lens import KannalaBrandt, Pinhole
+from fisheye3r_ros.geometry.transforms import BODY_FROM_OPTICAL
 from fisheye3r_ros.models.compact import Compact
-from fisheye3r_ros.training.cameras import BODY_FROM_OPTICAL
 from fisheye3r_ros.training.render import Renderer
 from fisheye3r_ros.training.scenes import make_scene
 
@@ -22,7 +22,7 @@ def street():
     """Image and range through each lens, 1.5 m above a street that training never drew."""
     scene = make_scene("street", 1)
     pose = scene.ground_path(30, 30)[0]
-    pose[:3, :3], pose[2, 3] = pose[:3, :3] @ BODY_FROM_OPTICAL.as_matrix(), 1.5
+    pose[:3, :3], pose[2, 3] = pose[:3, :3] @ BODY_FROM_OPTICAL[:3, :3], 1.5
     render = Renderer(scene)
     return {fisheye: render(lens, pose) for fisheye, lens in LENSES.items()}
 

@@ -4,13 +4,14 @@ import torch
 
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.geometry.lens import KannalaBrandt, Pinhole
+from fisheye3r_ros.geometry.transforms import BODY_FROM_OPTICAL
 from fisheye3r_ros.training import raycast
-from fisheye3r_ros.training.cameras import BODY_FROM_OPTICAL, lens_rays, random_lens, random_sequence
+from fisheye3r_ros.training.cameras import lens_rays, random_lens, random_sequence
 from fisheye3r_ros.training.render import Renderer
 from fisheye3r_ros.training.scenes import KINDS, layout, make_scene
 
 EYE = np.eye(4)  # 1.5 m above the origin, looking along x
-EYE[:3, :3], EYE[2, 3] = BODY_FROM_OPTICAL.as_matrix(), 1.5
+EYE[:3, :3], EYE[2, 3] = BODY_FROM_OPTICAL[:3, :3], 1.5
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from fisheye3r_ros.geometry.transforms import BODY_FROM_OPTICAL
 from fisheye3r_ros.models.compact import cell_centres
 from fisheye3r_ros.training.scenes import Scene
 
-BODY_FROM_OPTICAL = Rotation.from_matrix([[0, 0, 1], [-1, 0, 0], [0, -1, 0]])
 ATTEMPTS = 24
 
 
@@ -152,7 +152,8 @@ def random_sequence(
     centres = positions[:, instant] + (bodies @ offsets[camera, :, None])[..., 0]
     best = (scene.is_free(centres, 0.2) & (centres[..., 2] > 0.08)).sum(1).argmax()
     poses = np.tile(np.eye(4), (views, 1, 1))
-    poses[:, :3, :3], poses[:, :3, 3] = bodies[best] @ (mounts * BODY_FROM_OPTICAL).as_matrix()[camera], centres[best]
+    poses[:, :3, :3] = bodies[best] @ (mounts * Rotation.from_matrix(BODY_FROM_OPTICAL[:3, :3])).as_matrix()[camera]
+    poses[:, :3, 3] = centres[best]
     poses[:, 2, 3] = poses[:, 2, 3].clip(0.08, scene.ceiling - 0.1)
 
     def lens() -> RandomLens:
