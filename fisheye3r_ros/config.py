@@ -23,6 +23,10 @@ class InputConfig:
     image_topics: tuple[str, ...] = setting((), "Image or CompressedImage topics, one per camera.")
     calibration: str = setting("", "ROS camera YAML, a folder of them, or a Kalibr camchain. Overrules CameraInfo.")
     use_arrival_time: bool = setting(False, "Date images by their arrival, for drivers whose stamps are wrong.")
+    time_offsets: tuple[str, ...] = setting((), "Seconds to add to a camera's stamps, as CAMERA=SECONDS.")
+    masks: str = setting("", "A folder of CAMERA.png images, black where nothing is to be tracked or mapped.")
+    odometry: str = setting("", "An Odometry topic, or 'none'. Empty takes the TF tree's odometry, if it has any.")
+    load_map: str = setting("", "A saved map to localise in and to extend.")
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,11 @@ class MappingConfig:
     window: int = setting(4, "Keyframes in one network pass, the one shared with the last pass included.", minimum=2)
     voxel_size: float = setting(0.0, "Voxel edge in map units. Zero picks it from the scene's depth.", minimum=0)
     max_voxels: int = setting(2_000_000, "Voxels kept. A map that outgrows this gets larger voxels.", minimum=1000)
+    camera_height: float = setting(0.0, "Metres from the ground to the first camera, for the scale.", minimum=0)
+    close_loops: bool = setting(True, "Recognise places, to close loops and to merge segments.")
+    grid_resolution: float = setting(0.05, "Cell edge of the occupancy grid, in metres.", minimum=0.01)
+    min_obstacle_height: float = setting(0.15, "Metres above the ground from which points are obstacles.", minimum=0)
+    max_obstacle_height: float = setting(1.5, "Metres above the ground up to which points are obstacles.", minimum=0)
 
     def among(self, cameras: Collection[str]) -> MappingConfig:
         """The same, with no word of other cameras."""

@@ -19,6 +19,7 @@ class Instant:
     """Frames taken together: at most one per camera, and not always one from each."""
 
     frames: tuple[Frame, ...]
+    odometry: np.ndarray | None = None  # odom_from_base at the stamp, in metres; the base is that of the mounts
 
     @property
     def stamp(self) -> int:

@@ -7,9 +7,10 @@ Whatever a lens cannot express comes out as NaN.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.polynomial.polynomial import polyval
@@ -75,6 +76,17 @@ class Lens(ABC):
         sx, sy = width / self.width, height / self.height
         cx, cy = (self.cx + 0.5) * sx - 0.5, (self.cy + 0.5) * sy - 0.5
         return replace(self, width=width, height=height, fx=self.fx * sx, fy=self.fy * sy, cx=cx, cy=cy)
+
+
+def describe_lens(lens: Lens) -> dict[str, Any]:
+    """Plain values, as reports and saved maps hold them."""
+    return {"model": lens.model, **asdict(lens)}
+
+
+def described_lens(description: Mapping[str, Any]) -> Lens:
+    kinds: dict[str, Any] = {kind.model: kind for kind in Lens.__subclasses__()}
+    values = {**description, "distortion": tuple(description["distortion"])}
+    return kinds[values.pop("model")](**values)
 
 
 def _rising_part(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
