@@ -13,9 +13,9 @@ from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.yaml_file import read_yaml
 
 
-def setting(default: Any, description: str, minimum: float | None = None) -> Any:
-    """A dataclass field that carries its own manual entry and lower bound."""
-    return field(default=default, metadata={"description": description, "minimum": minimum})
+def setting(default: Any, description: str, minimum: float = 0, maximum: float = math.inf) -> Any:
+    """A dataclass field that carries its own manual entry and, for a number, its bounds."""
+    return field(default=default, metadata={"description": description, "minimum": minimum, "maximum": maximum})
 
 
 @dataclass(frozen=True)
@@ -48,16 +48,16 @@ class MappingConfig:
     fisheye_cameras: tuple[str, ...] = setting((), "Cameras to treat as fisheye, whatever is detected.")
     perspective_cameras: tuple[str, ...] = setting((), "Cameras to treat as perspective, whatever is detected.")
     panorama_cameras: tuple[str, ...] = setting((), "Cameras whose images are equirectangular, 360 by 180 degrees.")
-    sync_tolerance: float = setting(0.05, "Seconds by which the frames of one instant may differ.", minimum=0)
+    sync_tolerance: float = setting(0.05, "Seconds by which the frames of one instant may differ.", maximum=60)
     refine: bool = setting(True, "Correct the network's poses and depth with feature tracks.")
-    window: int = setting(4, "Keyframes in one network pass, the one shared with the last pass included.", minimum=2)
-    voxel_size: float = setting(0.0, "Voxel edge in map units. Zero picks it from the scene's depth.", minimum=0)
-    max_voxels: int = setting(2_000_000, "Voxels kept. A map that outgrows this gets larger voxels.", minimum=1000)
-    camera_height: float = setting(0.0, "Metres from the ground to the first camera, for the scale.", minimum=0)
+    window: int = setting(4, "Keyframes in one network pass, the last pass's newest included.", minimum=2, maximum=128)
+    voxel_size: float = setting(0.0, "Voxel edge in map units. Zero picks it from the scene's depth.")
+    max_voxels: int = setting(2_000_000, "Voxels kept; past this, they grow larger.", minimum=1000, maximum=10**9)
+    camera_height: float = setting(0.0, "Metres from the ground to the first camera, for the scale.", maximum=1000)
     close_loops: bool = setting(True, "Recognise places, to close loops and to merge segments.")
-    grid_resolution: float = setting(0.05, "Cell edge of the occupancy grid, in metres.", minimum=0.01)
-    min_obstacle_height: float = setting(0.15, "Metres above the ground from which points are obstacles.", minimum=0)
-    max_obstacle_height: float = setting(1.5, "Metres above the ground up to which points are obstacles.", minimum=0)
+    grid_resolution: float = setting(0.05, "Cell edge of the occupancy grid, in metres.", minimum=0.01, maximum=10)
+    min_obstacle_height: float = setting(0.15, "Metres above the ground from which points are obstacles.")
+    max_obstacle_height: float = setting(1.5, "Metres above the ground up to which points are obstacles.")
 
     def among(self, cameras: Collection[str]) -> MappingConfig:
         """The same, with no word of other cameras."""
@@ -73,9 +73,9 @@ class NodeConfig:
     base_frame: str = setting("base_link", "The frame that ~/odometry and ~/path follow, if the cameras are on it.")
     camera_frames: tuple[str, ...] = setting((), "Optical frames, one per image topic. Empty takes each frame_id.")
     publish_tf: bool = setting(True, "Publish poses on /tf.")
-    tf_rate: float = setting(20.0, "How many times a second map to odom is sent again.", minimum=1)
-    transform_tolerance: float = setting(0.2, "Seconds by which map to odom is dated ahead.", minimum=0)
-    map_points: int = setting(500_000, "Points in ~/map and in ~/points, at most. Saved maps keep all.", minimum=1)
+    tf_rate: float = setting(20.0, "How many times a second map to odom is sent again.", minimum=1, maximum=1000)
+    transform_tolerance: float = setting(0.2, "Seconds by which map to odom is dated ahead.", maximum=60)
+    map_points: int = setting(500_000, "Points in a cloud message. Saved maps keep all.", minimum=1, maximum=50_000_000)
     map_period: float = setting(1.0, "Seconds between two ~/map messages, at least.", minimum=1)
     output_dir: str = setting("fisheye3r_map", "The folder that ~/save_map writes.")
     overwrite: bool = setting(False, "Let ~/save_map replace another map in output_dir.")
@@ -88,12 +88,12 @@ class DistillConfig:
     overwrite: bool = setting(False, "Replace an earlier token file and its picture.")
     scheme: str = setting("ssl", "ssl needs no labels, sl learns from labelled perspective frames, sl+ also fisheyes.")
     fisheye_teacher: bool = setting(True, "In ssl, also learn from real fisheye frames through virtual pinhole views.")
-    minutes: float = setting(0.0, "Minutes of training. With no steps either, it is 15.", minimum=0)
-    steps: int = setting(0, "Optimiser steps. With minutes too, whichever ends first.", minimum=0)
-    views: int = setting(4, "Frames in a clip.", minimum=2)
-    batch: int = setting(0, "Clips in a step, over all processes. Zero is one for each.", minimum=0)
-    learning_rate: float = setting(0.25, "Adam's peak rate for new tokens. Given ones get a quarter.", minimum=0)
-    seed: int = setting(0, "Of the first tokens, the order of clips and the synthetic lenses.", minimum=0)
+    minutes: float = setting(0.0, "Minutes of training. With no steps either, it is 15.")
+    steps: int = setting(0, "Optimiser steps. With minutes too, whichever ends first.")
+    views: int = setting(4, "Frames in a clip.", minimum=2, maximum=128)
+    batch: int = setting(0, "Clips in a step, over all processes. Zero is one for each.")
+    learning_rate: float = setting(0.25, "Adam's peak rate for new tokens. Given ones get a quarter.")
+    seed: int = setting(0, "Of the first tokens, the order of clips and the synthetic lenses.")
     pose_topic: str = setting("", "A labelled bag's true poses. Empty takes its only pose or odometry topic.")
     depth_topics: tuple[str, ...] = setting((), "A labelled bag's depth, as CAMERA=TOPIC. Empty matches by frame_id.")
     depth_is_range: bool = setting(False, "A labelled bag's depth runs along the ray, not along the optical axis.")
@@ -143,7 +143,7 @@ def settings(kind: type[Config] = Config) -> dict[str, Field[Any]]:
 
 def _checked(entry: Field[Any], value: Any) -> Any:
     """`value`, which may still be text as it was typed, in the type of the setting's default."""
-    default, minimum = entry.default, entry.metadata["minimum"]
+    default, minimum, maximum = entry.default, entry.metadata["minimum"], entry.metadata["maximum"]
     text = str(value).strip()
     if isinstance(default, tuple):
         items = value.split(",") if isinstance(value, str) else value
@@ -164,9 +164,10 @@ def _checked(entry: Field[Any], value: Any) -> Any:
         except ValueError:
             number = math.nan
         whole = isinstance(default, int)
-        if math.isfinite(number) and (minimum is None or number >= minimum) and (number.is_integer() or not whole):
+        if math.isfinite(number) and minimum <= number <= maximum and (number.is_integer() or not whole):
             return int(number) if whole else number
-        expected = ("a whole number" if whole else "a number") + ("" if minimum is None else f" of at least {minimum}")
+        bound = f"at most {maximum:,}" if number > maximum else f"at least {minimum}"
+        expected = f"a {'whole ' * whole}number of {bound}"
     raise Fisheye3RError(f"Setting '{entry.name}' must be {expected}, not {value!r}.")
 
 

@@ -60,6 +60,8 @@ def test_flags_win(load):
     [
         ("voxelsize: 1", "Unknown setting 'voxelsize'. Did you mean 'voxel_size'"),
         ("window: 1", "'window' must be a whole number of at least 2, not '1'"),
+        ("window: 4000", "'window' must be a whole number of at most 128, not '4000'"),
+        ("voxel_size: -1", "must be a number of at least 0"),
         ("window: 2.5", "whole number"),
         ("voxel_size: 0,05", "must be a number"),
         ("voxel_size: nan", "must be a number"),
