@@ -67,6 +67,7 @@ class MappingConfig:
 
 @dataclass(frozen=True)
 class NodeConfig:
+    autostart: bool = setting(True, "Configure and activate at once. False waits for a lifecycle manager.")
     best_effort: bool = setting(False, "Subscribe best-effort even to cameras that publish reliably.")
     map_frame: str = setting("map", "The frame of the map, which is attached above the cameras' TF tree.")
     odom_frame: str = setting("", "Attach the map only to this frame. Empty takes the root of the cameras' tree.")
@@ -76,9 +77,11 @@ class NodeConfig:
     tf_rate: float = setting(20.0, "How many times a second map to odom is sent again.", minimum=1, maximum=1000)
     transform_tolerance: float = setting(0.2, "Seconds by which map to odom is dated ahead.", maximum=60)
     map_points: int = setting(500_000, "Points in a cloud message. Saved maps keep all.", minimum=1, maximum=50_000_000)
-    map_period: float = setting(1.0, "Seconds between two ~/map messages, at least.", minimum=1)
+    map_period: float = setting(1.0, "Seconds between two ~/map or ~/grid messages, at least.", minimum=1)
     output_dir: str = setting("fisheye3r_map", "The folder that ~/save_map writes.")
     overwrite: bool = setting(False, "Let ~/save_map replace another map in output_dir.")
+    export: tuple[str, ...] = setting((), "More to save: any of pcd, kitti, colmap, nav2, mcap and html, or all.")
+    autosave: bool = setting(True, "Save the map when the node stops or the clock jumps back. Never replaces one.")
 
 
 @dataclass(frozen=True)

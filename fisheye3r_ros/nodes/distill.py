@@ -15,7 +15,7 @@ from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 from std_srvs.srv import Trigger
 
-from fisheye3r_ros.config import Distillation, NodeConfig, settings
+from fisheye3r_ros.config import Distillation, DistillConfig, NodeConfig, settings
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.jobs.distill.outcome import Progress
 from fisheye3r_ros.jobs.distill.workplace import opened
@@ -27,7 +27,9 @@ from fisheye3r_ros.nodes.process import log, run
 from fisheye3r_ros.nodes.worker import Worker
 
 Verdict = tuple[str, bytes, str]  # a state, a level and a message
-OWN_SETTINGS = [name for name in settings(Distillation) if name == "overwrite" or not hasattr(NodeConfig, name)]
+OWN_SETTINGS = [
+    name for name in settings(Distillation) if hasattr(DistillConfig, name) or not hasattr(NodeConfig, name)
+]
 
 
 class _CancelledError(Exception):
