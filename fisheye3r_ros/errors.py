@@ -3,3 +3,7 @@
 
 class Fisheye3RError(Exception):
     """An expected failure. Its message is one line that names the cause and the choices."""
+
+
+class OutOfMemoryError(Fisheye3RError):
+    """A network pass does not fit on its device."""

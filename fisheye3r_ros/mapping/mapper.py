@@ -42,8 +42,12 @@ class Mapper:
         self._correction: tuple[Estimate, int] | None = None
         self._finished: list[Piece] = []
 
-    def calibrate(self, camera: str, lens: Lens | None = None, mount: np.ndarray | None = None) -> None:
-        """Give a camera's lens, or its pose in metres on a base whose z axis is up. Neither is ever needed."""
+    def calibrate(
+        self, camera: str, lens: Lens | None = None, mount: np.ndarray | None = None, mask: np.ndarray | None = None
+    ) -> None:
+        """Give a camera's lens, its pose in metres on a base whose z axis is up, or the pixels to use. None is needed."""
+        if mask is not None:
+            self._cameras[camera].given_mask = mask
         if lens is not None:
             self._cameras[camera].given_lens = lens
         if mount is not None:

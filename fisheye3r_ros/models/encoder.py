@@ -70,6 +70,12 @@ class Stem:
     def class_token(self) -> Tensor:
         return self.tokens[:, :, 0]
 
+    @property
+    def signatures(self) -> Tensor:
+        """(scenes, views, 2 x width): the class token and the mean patch, which are alike for views of one place."""
+        tokens = nn.functional.normalize(self.tokens.float(), dim=-1)
+        return torch.cat([tokens[:, :, 0], tokens[:, :, -self.grid[0] * self.grid[1] :].mean(2)], -1)
+
 
 class Encoder(nn.Module):
     def __init__(self, spec: EncoderSpec) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fisheye3r_ros.errors import Fisheye3RError
+from fisheye3r_ros.errors import Fisheye3RError, OutOfMemoryError
 from fisheye3r_ros.geometry.lens import Lens, fit_lens
 from fisheye3r_ros.models.backbone import Backbone, Hints
 from fisheye3r_ros.models.encoder import PATCH, Stem
@@ -67,6 +67,7 @@ class Model:
             output = self.network.decode(stem, np.array([list(map(Kind.of, is_fisheye, lenses))]), hints)
             finite = (output.depth + output.confidence + output.rays.sum(-1)).isfinite()
             valid = (output.valid_logit > 0) & (output.depth > 0) & finite
+            signatures = list(stem.signatures[0].cpu().numpy())
             grids = [grid[0].cpu().numpy() for grid in (output.rays, output.depth, output.confidence, valid)]
         rays, depth, confidence, valids = (list(map(Placement.crop, placements, grid)) for grid in grids)
         if self.network.widest_ray < np.pi:
@@ -75,7 +76,7 @@ class Model:
         world_from_camera = output.poses[0].cpu().double().numpy()
         if not np.isfinite(world_from_camera).all():
             raise Fisheye3RError(f"{self.name} overflowed in {self.precision}: check the weights, or use float32")
-        return Prediction(world_from_camera, rays, depth, confidence, valids, is_fisheye)
+        return Prediction(world_from_camera, rays, depth, confidence, valids, is_fisheye, signatures)
 
     def fisheye_probability(self, images: Sequence[np.ndarray]) -> np.ndarray:
         """Images are judged at their own shapes, so that an answer does not depend on the other images."""
@@ -88,6 +89,11 @@ class Model:
                 with self._running(len(alike)):
                     probability[indices] = self._probability(self._stem(alike, self._placements(alike, resize=True)))
         return probability
+
+    def signature(self, image: np.ndarray) -> np.ndarray:
+        images = as_rgb([image])
+        with self._running(1):
+            return self._stem(images, self._placements(images, resize=True)).signatures[0, 0].cpu().numpy()
 
     def _placements(self, images: list[np.ndarray], resize: bool) -> list[Placement]:
         shapes = [image.shape[:2] for image in images]
@@ -116,7 +122,7 @@ class Model:
             with torch.no_grad(), self.network.autocast():
                 yield
         except torch.OutOfMemoryError as error:
-            raise Fisheye3RError(
+            raise OutOfMemoryError(
                 f"{self.name} ran out of memory on {self.device} with {views} views: lower the window size, "
                 "or use the backbone 'compact'"
             ) from error

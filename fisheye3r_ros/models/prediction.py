@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
@@ -23,6 +23,7 @@ class Prediction:
     confidence: list[np.ndarray]  # (h, w) at least 1; higher is better
     valid: list[np.ndarray]  # (h, w) false for sky, and for ambiguous or inexpressible pixels
     is_fisheye: np.ndarray  # (S,) bool
+    signatures: list[np.ndarray] = field(default_factory=list)  # see `Predictor.signature`
 
     @cached_property
     def points(self) -> list[np.ndarray]:
@@ -33,15 +34,15 @@ class Prediction:
         ]
 
     def __getitem__(self, images: slice) -> Prediction:
-        return Prediction(*(getattr(self, field.name)[images] for field in fields(self)))
+        return Prediction(*(getattr(self, entry.name)[images] for entry in fields(self)))
 
     @staticmethod
     def joined(parts: Sequence[Prediction]) -> Prediction:
         """The images of several parts of one scene, in order."""
-        poses, rays, depth, confidence, valid, is_fisheye = (
-            [entry for part in parts for entry in getattr(part, field.name)] for field in fields(Prediction)
+        poses, rays, depth, confidence, valid, is_fisheye, signatures = (
+            [value for part in parts for value in getattr(part, entry.name)] for entry in fields(Prediction)
         )
-        return Prediction(np.array(poses), rays, depth, confidence, valid, np.array(is_fisheye))
+        return Prediction(np.array(poses), rays, depth, confidence, valid, np.array(is_fisheye), signatures)
 
 
 class Predictor(Protocol):
@@ -79,3 +80,6 @@ class Predictor(Protocol):
 
     def fisheye_probability(self, images: Sequence[np.ndarray]) -> np.ndarray:
         """(S,) how likely each image is to come from a fisheye lens."""
+
+    def signature(self, image: np.ndarray) -> np.ndarray:
+        """Encoder features by which a place is recognised. Calibration tokens do not change them."""

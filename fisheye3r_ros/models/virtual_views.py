@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import combinations, pairwise
 from typing import Any
@@ -56,6 +56,9 @@ class VirtualViews:
     def fisheye_probability(self, images: Sequence[np.ndarray]) -> np.ndarray:
         return self._guide.fisheye_probability(images)
 
+    def signature(self, image: np.ndarray) -> np.ndarray:
+        return self.model.signature(image)
+
     def __call__(
         self,
         images: Sequence[np.ndarray],
@@ -77,7 +80,8 @@ class VirtualViews:
             return self.model(images, resize=resize, fisheye=is_fisheye.tolist(), lenses=lenses, poses=poses)
         self._cut_kinds |= {kind for kind, is_cut in zip(kinds, cut, strict=True) if is_cut}
         lenses = self._with_estimates(images, cut, lenses)
-        return through_views(self.model, images, cut, lenses, poses, resize=resize, adapted=is_fisheye & ~cut)[0]
+        whole, _ = through_views(self.model, images, cut, lenses, poses, resize=resize, adapted=is_fisheye & ~cut)
+        return replace(whole, signatures=list(map(self.signature, images)))
 
     def _types(self, images: list[np.ndarray], lenses: list[Lens | None]) -> list[bool]:
         return [
