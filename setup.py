@@ -29,11 +29,14 @@ setup(
         *((f"share/{PACKAGE}/{folder}", [str(path) for path in assets(folder)]) for folder in ("config", "launch")),
     ],
     install_requires=[
+        "av>=14.1",
         "backports.zstd; python_version < '3.14'",
         "huggingface_hub",
         "matplotlib",
         "numpy",
         "opencv-python-headless",
+        "pillow",
+        "plotly",
         "PyYAML",
         "rich",
         "rosbags>=0.11",
@@ -42,11 +45,15 @@ setup(
         "torch",  # unbounded, so that pip keeps a vendor's build, such as a Jetson's
         "typer",
     ],
-    extras_require={"test": ["hypothesis", "plyfile", "pytest", "pytest-xdist"]},
+    extras_require={
+        "fleet": ["dask[distributed]"],
+        "test": ["hypothesis", "plyfile", "pytest", "pytest-xdist"],
+    },
     entry_points={
         "console_scripts": [
             f"fisheye3r = {PACKAGE}.cli:main",
             f"distill_node = {PACKAGE}.nodes.distill:main",
+            f"map_saver = {PACKAGE}.nodes.map_saver:main",
             f"reconstruction_node = {PACKAGE}.nodes.reconstruction:main",
             f"replay_node = {PACKAGE}.nodes.replay:main",
         ]

@@ -166,5 +166,5 @@ def test_hub_failures_say_what_to_do(hub, monkeypatch):
     with pytest.raises(Fisheye3RError, match="neither a local path nor on the hub"):
         load("vggt", "lab/typo", **CPU)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    with pytest.raises(Fisheye3RError, match=r"cannot download facebook/VGGT-1B .*copy model\.safetensors"):
+    with pytest.raises(Fisheye3RError, match=r"cannot download facebook/VGGT-1B .*fisheye3r fetch"):
         load("vggt", **CPU)

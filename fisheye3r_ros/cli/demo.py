@@ -13,6 +13,7 @@ def demo(
 ) -> None:
     """Map the two bundled samples, with no ROS: a real fisheye walk and a left, right and front drive."""
     from fisheye3r_ros.cli.console import load_model, map_with_progress, say, show_cameras
+    from fisheye3r_ros.jobs.map_recording import MapJob
     from fisheye3r_ros.samples import SAMPLES, load_sample
 
     config = Config(model=ModelConfig(backbone="compact"))
@@ -23,4 +24,4 @@ def demo(
         # The walk shows mapping with no calibration, and the drive a rig that gives metres.
         recording = scene.recording(calibrated=bool(scene.mounts))
         show_cameras(recording)
-        map_with_progress(recording, model, config, out / name, overwrite=True)
+        map_with_progress(MapJob(recording, config, out / name, {"input": name}, overwrite=True), model)

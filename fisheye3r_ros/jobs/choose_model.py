@@ -13,6 +13,9 @@ import torch
 from fisheye3r_ros.config import ModelConfig
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.jobs.check import check_model
+from fisheye3r_ros.models.compact import ENCODER_REVISION
+from fisheye3r_ros.models.encoder import DINOV2_SMALL
+from fisheye3r_ros.models.hub import Source, find_checkpoint
 from fisheye3r_ros.models.loading import as_predictor, load_backbone, names_a_file
 from fisheye3r_ros.models.model import Model
 from fisheye3r_ros.models.precision import choose_device, choose_precision
@@ -48,6 +51,13 @@ def choose_model(config: ModelConfig) -> Model:
     model = load_backbone(config)
     model.warnings.append(warning)
     return model
+
+
+def needed_downloads(config: ModelConfig) -> list[Source]:
+    """What these settings take from the hub, now in its cache. Loading shows that it is whole and fits the tokens."""
+    backbone = load_backbone(replace(config, device="cpu", precision="auto")).network.source
+    encoder = find_checkpoint(DINOV2_SMALL, ENCODER_REVISION)  # compact guides the other backbones too
+    return [source for source in (encoder, backbone) if source.hub_id]
 
 
 def _obstacle(device: torch.device, dtype: torch.dtype) -> str | None:

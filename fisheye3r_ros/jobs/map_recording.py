@@ -2,48 +2,149 @@
 
 from __future__ import annotations
 
+import logging
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict
+from errno import EDQUOT, EFBIG, ENOSPC
 from pathlib import Path
-from typing import Any
+from threading import Event
+from typing import TYPE_CHECKING, Any
 
 from fisheye3r_ros.config import Config
-from fisheye3r_ros.formats.output_folder import check_output
+from fisheye3r_ros.errors import Fisheye3RError
+from fisheye3r_ros.formats.output_folder import check_output, earlier_report
+from fisheye3r_ros.formats.saved_map import open_saved_map
 from fisheye3r_ros.formats.shots import Recording
+from fisheye3r_ros.frames import Frame
+from fisheye3r_ros.jobs.checkpoints import Checkpoints
+from fisheye3r_ros.jobs.exports import chosen_exports
 from fisheye3r_ros.jobs.instants import read_instants
-from fisheye3r_ros.jobs.saving import save_map
+from fisheye3r_ros.jobs.saving import extends, load_map, save_map
 from fisheye3r_ros.mapping.mapper import Mapper
-from fisheye3r_ros.models.prediction import Predictor
+
+if TYPE_CHECKING:
+    from fisheye3r_ros.models.prediction import Predictor
+
+logger = logging.getLogger(__name__)
 
 
-def map_recording(
-    recording: Recording,
-    model: Predictor,
-    config: Config,
-    folder: Path,
-    *,
-    save_depth: bool = False,
-    overwrite: bool = False,
-    progress: Callable[[int], None] = lambda frames: None,
-) -> dict[str, Any]:
-    """Write the map into `folder` and return its report. `progress` is told how many frames are done."""
-    started = time.perf_counter()
-    check_output(folder, overwrite)
-    mapper = Mapper(model, list(recording.cameras), config.mapping, keep_depth=save_depth)
-    for camera in recording.cameras:
-        mapper.calibrate(camera, recording.lenses.get(camera), recording.mounts.get(camera))
-    done = 0
-    for instant in read_instants(recording, config.mapping.sync_tolerance):
-        mapper.add(instant)
-        done += len(instant.frames)
-        progress(done)
-    progress(recording.count)
-    return save_map(
-        mapper,
-        model,
-        folder,
-        seconds=time.perf_counter() - started,
-        warnings=recording.warnings,
-        save_depth=save_depth,
-        overwrite=overwrite,
-    )
+class MapJob:
+    """One recording into one folder. Making it refuses whatever can be refused before a network is loaded.
+
+    `source` says where the recording comes from. It goes into the report, and must match for a run to be resumed.
+    """
+
+    def __init__(
+        self,
+        recording: Recording,
+        config: Config,
+        folder: Path,
+        source: Mapping[str, Any],
+        *,
+        save_depth: bool = False,
+        overwrite: bool = False,
+    ) -> None:
+        self.recording, self.folder = recording, folder
+        self._config, self._source, self._save_depth = config, source, save_depth
+        self._checkpoints = Checkpoints(folder, _identity(recording, config, source), overwrite)
+        self._after_interruption = self._checkpoints.resumable and earlier_report(folder).get("interrupted", False)
+        self._overwrite = overwrite or self._after_interruption
+        check_output(folder, self._overwrite, chosen_exports(config.node.export))
+        if config.input.load_map and not self._checkpoints.resumable:
+            with open_saved_map(Path(config.input.load_map).expanduser()):
+                pass
+        self._done = 0  # frames
+        self._started = time.perf_counter()
+
+    def run(
+        self, model: Predictor, progress: Callable[[int], None] = lambda frames: None, stop: Event | None = None
+    ) -> dict[str, Any]:
+        """Write the map and return its report. Once `stop` is set, the map so far is written instead."""
+        self._started = time.perf_counter()
+        try:
+            with self._checkpoints.claimed():
+                mapper = self._mapper(model)
+                for instant in read_instants(self.recording, self._config.mapping.sync_tolerance):  # AFTER
+                    mapper.add(instant)
+                    self._done += len(instant.frames)
+                    progress(self._done)
+                    stopping = stop is not None and stop.is_set()
+                    # Before the slower saving, since whatever sent SIGTERM may soon send SIGKILL.
+                    if stopping or self._checkpoints.due:
+                        state = {"frames": self._done, "seconds": self._seconds, "warnings": self.recording.warnings}
+                        pass  # RECORDS self._checkpoints.write(mapper, state)
+                    if stopping:
+                        return self._save(mapper, model, interrupted=True)
+                progress(self.recording.count)
+                report = self._save(mapper, model, interrupted=False)
+                self._checkpoints.discard()
+                return report
+        except OSError as error:
+            if error.errno not in (ENOSPC, EDQUOT, EFBIG):
+                raise
+            raise Fisheye3RError(
+                f"Cannot keep the growing map in {tempfile.gettempdir()}: {error.strerror}. Make room there or set "
+                "TMPDIR. The same command then goes on from its last checkpoint."
+            ) from None
+
+    @property
+    def _seconds(self) -> float:
+        return time.perf_counter() - self._started
+
+    def _mapper(self, model: Predictor) -> Mapper:
+        recording = self.recording
+        mapper = Mapper(model, list(recording.cameras), self._config.mapping, keep_depth=self._save_depth)
+        for camera in recording.cameras:
+            mapper.calibrate(camera, recording.lenses.get(camera), recording.mounts.get(camera))
+        if self._checkpoints.resumable:
+            state = self._checkpoints.restore(mapper)
+            self._done, self._started = state["frames"], self._started - state["seconds"]
+            recording.warnings.extend(state["warnings"])
+            logger.info("Resuming an unfinished run after %d of %d frames", self._done, recording.count)
+        elif self._config.input.load_map:
+            load_map(mapper, Path(self._config.input.load_map))
+        return mapper
+
+    def _frames(self) -> Iterator[Frame]:
+        for instant in read_instants(self.recording, self._config.mapping.sync_tolerance):
+            yield from instant.frames
+
+    def _save(self, mapper: Mapper, model: Predictor, interrupted: bool) -> dict[str, Any]:
+        warnings = list(self.recording.warnings)
+        if interrupted:
+            warnings.append(f"Interrupted after {self._done} of {self.recording.count} frames.")
+        # Neither a part of a map nor a map that grew from another holds all that the earlier result did.
+        keep_earlier = interrupted or extends(self.folder, self._config.input.load_map)
+        return save_map(
+            mapper,
+            model,
+            self.folder,
+            seconds=self._seconds,
+            warnings=warnings,
+            exports=self._config.node.export,
+            frames=tuple if interrupted else self._frames,
+            notes={**self._source, "interrupted": interrupted},
+            save_depth=self._save_depth,
+            overwrite=self._overwrite,
+            keep_earlier=keep_earlier and not self._after_interruption,
+        )
+
+
+def _identity(recording: Recording, config: Config, source: Mapping[str, Any]) -> dict[str, Any]:
+    """What shapes the map. Defaults are left out, so that a release with more settings resumes this one's runs."""
+
+    def shaping(config: Config) -> dict[str, Any]:
+        model = {name: getattr(config.model, name) for name in ("backbone", "weights", "tokens")}
+        return asdict(config.input) | asdict(config.mapping) | model
+
+    defaults = shaping(Config())
+    return {
+        **source,
+        "cameras": recording.cameras,
+        "frames": recording.count,
+        "lenses": {camera: asdict(lens) for camera, lens in recording.lenses.items()},
+        "mounts": {camera: mount.round(6).tolist() for camera, mount in recording.mounts.items()},
+        **{name: value for name, value in shaping(config).items() if value != defaults[name]},
+    }

@@ -1,12 +1,11 @@
-"""Writes everything that a mapper knows into an output folder."""
+"""Writes everything that a mapper knows into an output folder, and reads the saved map back."""
 
 from __future__ import annotations
 
 import json
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,19 +13,35 @@ import numpy as np
 
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.formats.images import write_image
-from fisheye3r_ros.formats.output_folder import REPORT, replacing
+from fisheye3r_ros.formats.output_folder import REPORT, check_output, replacing
 from fisheye3r_ros.formats.ply import write_ply
+from fisheye3r_ros.formats.saved_map import SAVED_MAP, open_saved_map, saved_map_file, write_saved_map
 from fisheye3r_ros.formats.topics import file_name
+from fisheye3r_ros.formats.trajectory import Trajectory
 from fisheye3r_ros.formats.tum import write_tum
+from fisheye3r_ros.frames import Frame
 from fisheye3r_ros.geometry.cloud import Cloud
+from fisheye3r_ros.geometry.lens import describe_lens
+from fisheye3r_ros.jobs.exports import chosen_exports, write_exports
 from fisheye3r_ros.jobs.preview import View, render_preview
-from fisheye3r_ros.mapping.results import CameraSummary, DepthImage, Placement, Segment
+from fisheye3r_ros.mapping.results import CameraSummary, DepthImage, Segment
 
 if TYPE_CHECKING:
     from fisheye3r_ros.mapping.mapper import Mapper
     from fisheye3r_ros.models.prediction import Predictor
 
 _PREVIEW_CAMERAS = 6
+
+
+def load_map(mapper: Mapper, path: Path) -> None:
+    """Give a new mapper a saved map, or that of an output folder, to localise in and to extend."""
+    with open_saved_map(path.expanduser()) as saved:
+        mapper.restore(saved.read)
+
+
+def extends(folder: Path, loaded: str) -> bool:
+    """Whether the setting `load_map` names a map that saving into `folder` would replace."""
+    return bool(loaded) and saved_map_file(Path(loaded).expanduser()).resolve() == (folder / SAVED_MAP).resolve()
 
 
 def save_map(
@@ -36,40 +51,49 @@ def save_map(
     *,
     seconds: float,
     warnings: Iterable[str] = (),
+    exports: Iterable[str] = (),
+    frames: Callable[[], Iterable[Frame]] = tuple,
+    notes: Mapping[str, Any] | None = None,
     save_depth: bool = False,
     overwrite: bool = False,
+    keep_earlier: bool = False,
 ) -> dict[str, Any]:
-    """Finish the map, write it, and return its report. The mapper may go on afterwards."""
-    started = time.perf_counter()
-    with replacing(folder, overwrite) as root:
-        segments = mapper.finish()
-        if not segments and (folder / REPORT).exists():
-            raise Fisheye3RError(f"No frame could be placed, so the earlier map in {folder} was kept.")
-        segments = segments or [Segment([], Cloud())]
+    """Finish the map, write it, and return its report, with `notes` in it. The mapper may go on afterwards.
+
+    `frames` reads the input again, for the exports that hold images.
+    """
+    started, exports = time.perf_counter(), chosen_exports(exports)
+    check_output(folder, overwrite, exports)
+    segments = mapper.finish() or [Segment([], Cloud())]
+    if not segments[0].placements and (folder / REPORT).exists():
+        raise Fisheye3RError(f"No frame could be placed, so the earlier map in {folder} was kept.")
+    cameras, warnings = mapper.summary(), [*warnings, *model.warnings, *mapper.warnings]
+    lenses = {name: camera.lens for name, camera in cameras.items() if camera.lens}
+    with replacing(folder, overwrite, keep_earlier) as root:
+        # RECORDS write_saved_map(root / SAVED_MAP, mapper.records())
         places = [root, *(root / "segments" / str(index) for index in range(1, len(segments)))]
         shown = [_Shortlist() for _ in segments]
         for depth in mapper.depth_images():
             shown[depth.segment].offer(depth)
             if save_depth:
-                file = _camera_path(places[depth.segment], "depth", depth.camera)
-                file.mkdir(exist_ok=True)
-                np.save(file / f"{depth.stamp}.npy", depth.range.astype(np.float32))
+                _write_depth(depth, places[depth.segment])
+        reports = []
         for segment, place, shortlist in zip(segments, places, shown, strict=True):
-            _write_segment(segment, place, shortlist.views(), mapper.metric)
+            trajectories = _trajectories(segment)
+            _write_segment(segment, trajectories, place, shortlist.views())
+            left_out = write_exports(exports, place, segment, trajectories, lenses, frames())
+            reports.append(_describe(segment, trajectories, cameras, [*warnings, *left_out]))
         common = {
-            "metric": mapper.metric,
-            "scale_source": mapper.scale_source,
             "backbone": model.name,
             "tokens": model.tokens,
             "device": model.device,
-            "warnings": list(dict.fromkeys([*warnings, *model.warnings, *mapper.warnings])),
             "seconds": round(seconds + time.perf_counter() - started, 2),
             "segments": len(segments),
+            **(notes or {}),
         }
-        reports = [_describe(segment, mapper.summary()) | common for segment in segments]
         for report, place in zip(reports, places, strict=True):
-            (place / REPORT).write_text(json.dumps(report, indent=2) + "\n")
-    return reports[0]
+            (place / REPORT).write_text(json.dumps(report | common, indent=2) + "\n")
+    return reports[0] | common
 
 
 class _Shortlist:
@@ -98,40 +122,50 @@ class _Shortlist:
         return [(depth.camera, depth.image, depth.range) for depth in chosen if depth.image is not None]
 
 
-def _write_segment(segment: Segment, place: Path, views: Sequence[View], metric: bool) -> None:
-    place.mkdir(parents=True, exist_ok=True)
-    write_ply(place / "cloud.ply", segment.cloud)
-    trajectories = {}
-    for camera, placements in _by_camera(segment).items():
-        trajectories[camera] = np.array([placement.map_from_camera for placement in placements])
-        file = _camera_path(place, "trajectory", camera, ".tum")
-        write_tum(file, [placement.stamp for placement in placements], trajectories[camera])
-    title = f"{len(segment.cloud):,} points from {len(segment.placements):,} frames"
-    write_image(place / "preview.png", render_preview(title, segment.cloud, trajectories, views, metric))
-
-
-def _camera_path(place: Path, kind: str, camera: str, suffix: str = "") -> Path:
-    (place / kind).mkdir(parents=True, exist_ok=True)
-    return place / kind / (file_name(camera) + suffix)
-
-
-def _by_camera(segment: Segment) -> dict[str, list[Placement]]:
-    placements = defaultdict(list)
+def _trajectories(segment: Segment) -> dict[str, Trajectory]:
+    by_camera = defaultdict(list)
     for placement in segment.placements:
-        placements[placement.camera].append(placement)
-    return placements
+        by_camera[placement.camera].append(placement)
+    return {
+        camera: Trajectory([p.stamp for p in placements], np.array([p.map_from_camera for p in placements]))
+        for camera, placements in by_camera.items()
+    }
 
 
-def _describe(segment: Segment, summaries: dict[str, CameraSummary]) -> dict[str, Any]:
-    placements = _by_camera(segment)
+def _write_depth(depth: DepthImage, place: Path) -> None:
+    (folder := place / "depth" / file_name(depth.camera)).mkdir(parents=True, exist_ok=True)
+    np.save(folder / f"{depth.stamp}.npy", depth.range.astype(np.float32))
+
+
+def _write_segment(segment: Segment, trajectories: dict[str, Trajectory], place: Path, views: Sequence[View]) -> None:
+    (place / "trajectory").mkdir(parents=True, exist_ok=True)
+    write_ply(place / "cloud.ply", segment.cloud)
+    for camera, trajectory in trajectories.items():
+        write_tum(place / "trajectory" / f"{file_name(camera)}.tum", trajectory.stamps, trajectory.poses)
+    title = f"{len(segment.cloud):,} points from {len(segment.placements):,} frames"
+    poses = {camera: trajectory.poses for camera, trajectory in trajectories.items()}
+    write_image(place / "preview.png", render_preview(title, segment.cloud, poses, views, segment.metric))
+
+
+def _describe(
+    segment: Segment, trajectories: dict[str, Trajectory], summaries: dict[str, CameraSummary], warnings: list[str]
+) -> dict[str, Any]:
     cameras = {
         camera: {
             "fisheye": None if summary.fisheye is None else bool(summary.fisheye),
             "frames": summary.frames,
-            "placed": len(placements[camera]),
-            "lens": summary.lens and {"model": summary.lens.model, **asdict(summary.lens)},
+            "placed": len(trajectories[camera].stamps) if camera in trajectories else 0,
+            "lens": summary.lens and describe_lens(summary.lens),
             "calibrated": summary.calibrated,
         }
         for camera, summary in summaries.items()
     }
-    return {"version": 1, "cameras": cameras, "points": len(segment.cloud)}
+    return {
+        "version": 1,
+        "cameras": cameras,
+        "points": len(segment.cloud),
+        "metric": segment.metric,
+        "scale_source": segment.scale_source,
+        "loops": segment.loops,
+        "warnings": list(dict.fromkeys(warnings)),
+    }

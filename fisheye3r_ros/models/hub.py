@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,6 +48,18 @@ def find_checkpoint(weights: str | Path, revision: str = "") -> Source:
     return Source(path, hub_id, revision=path.parent.name)
 
 
+def copy_to_cache(source: Source, cache: Path) -> Path:
+    """Put a hub's checkpoint where the hub's client finds it, in plain files, which any drive or copy keeps."""
+    repository = cache / f"models--{source.hub_id.replace('/', '--')}"
+    copy = repository / "snapshots" / source.revision / FILE_NAME
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    Path(shutil.copyfile(source.path, copy.with_suffix(".partial"))).replace(copy)
+    if huggingface_hub.try_to_load_from_cache(source.hub_id, FILE_NAME) == str(source.path):
+        (repository / "refs").mkdir(exist_ok=True)
+        (repository / "refs" / "main").write_text(source.revision)
+    return copy
+
+
 def _file_in(folder: Path) -> Path:
     if (folder / FILE_NAME).is_file():
         return folder / FILE_NAME
@@ -58,7 +71,6 @@ def _file_in(folder: Path) -> Path:
 
 
 def _download(hub_id: str, revision: str) -> Path:
-    by_hand = f"or copy {FILE_NAME} from https://huggingface.co/{hub_id} and give its path as the weights"
     try:
         url = huggingface_hub.hf_hub_url(hub_id, FILE_NAME, revision=revision or None)
         size = huggingface_hub.get_hf_file_metadata(url).size or 0
@@ -74,4 +86,6 @@ def _download(hub_id: str, revision: str) -> Path:
         ) from error
     except Exception as error:  # the hub client's transport, and so its exceptions, change between its releases
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise Fisheye3RError(f"cannot download {hub_id} ({cause}): connect once, {by_hand}") from error
+        raise Fisheye3RError(
+            f"cannot download {hub_id} ({cause}): connect once, or run `fisheye3r fetch --out DIR` on another machine"
+        ) from error
