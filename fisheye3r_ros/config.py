@@ -12,6 +12,8 @@ from typing import Any, ClassVar, TypeVar
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.yaml_file import read_yaml
 
+MAX_CAMERAS = 32
+
 
 def setting(default: Any, description: str, minimum: float = 0, maximum: float = math.inf) -> Any:
     """A dataclass field that carries its own manual entry and, for a number, its bounds."""
@@ -22,6 +24,7 @@ def setting(default: Any, description: str, minimum: float = 0, maximum: float =
 class InputConfig:
     image_topics: tuple[str, ...] = setting((), "Image or CompressedImage topics, one per camera.")
     calibration: str = setting("", "ROS camera YAML, a folder of them, or a Kalibr camchain. Overrules CameraInfo.")
+    lens_models: tuple[str, ...] = setting((), "A CameraInfo's true model, as CAMERA=MODEL. 'unknown' ignores it.")
     use_arrival_time: bool = setting(False, "Date images by their arrival, for drivers whose stamps are wrong.")
     time_offsets: tuple[str, ...] = setting((), "Seconds to add to a camera's stamps, as CAMERA=SECONDS.")
     masks: str = setting("", "A folder of CAMERA.png images, black where nothing is to be tracked or mapped.")
