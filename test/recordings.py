@@ -5,11 +5,23 @@ from dataclasses import fields, is_dataclass
 import cv2
 import numpy as np
 from rosbags import rosbag1, rosbag2
-from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from scipy.spatial.transform import Rotation
 
 ROS2 = get_typestore(Stores.ROS2_JAZZY)
 SECOND = 10**9
+# As their packages define them, written out here so that the tests do not take the product's word for it.
+ROS2.register(
+    get_types_from_msg(
+        "builtin_interfaces/Time timestamp\nstring frame_id\nuint8[] data\nstring format",
+        "foxglove_msgs/msg/CompressedVideo",
+    )
+    | get_types_from_msg(
+        "std_msgs/Header header\nint32 width\nint32 height\nstring encoding\n"
+        "uint64 pts\nuint8 flags\nbool is_bigendian\nuint8[] data",
+        "ffmpeg_image_transport_msgs/msg/FFMPEGPacket",
+    )
+)
 
 
 def new(kind, *values):
@@ -41,10 +53,19 @@ def camera_info(model="plumb_bob", d=(), *, k=(400, 410, 320, 240), p=(300, 310,
     return new("sensor_msgs/CameraInfo", header(0), 480, 640, model, *numbers, binning, binning, region)
 
 
-def link(parent, child, position=(0, 0, 0), yaw=0):
+def link(parent, child, position=(0, 0, 0), yaw=0, stamp=SECOND):
     turn = new("geometry_msgs/Quaternion", *Rotation.from_euler("z", yaw, degrees=True).as_quat())
     pose = new("geometry_msgs/Transform", new("geometry_msgs/Vector3", *position), turn)
-    return new("geometry_msgs/TransformStamped", header(frame=parent), child, pose)
+    return new("geometry_msgs/TransformStamped", header(stamp, parent), child, pose)
+
+
+def odometry(parent, child, position, yaw=0, stamp=SECOND):
+    turn = link(parent, child, yaw=yaw).transform.rotation
+    pose = new("geometry_msgs/Pose", new("geometry_msgs/Point", *position), turn)
+    still = new("geometry_msgs/Twist", *[new("geometry_msgs/Vector3", 0, 0, 0)] * 2)
+    pose = new("geometry_msgs/PoseWithCovariance", pose, np.zeros(36))
+    twist = new("geometry_msgs/TwistWithCovariance", still, np.zeros(36))
+    return new("nav_msgs/Odometry", header(stamp, parent), child, pose, twist)
 
 
 def tf(*links):
@@ -54,7 +75,7 @@ def tf(*links):
 def write_bag(path, records, storage="mcap", compression=None):
     """`records` are (topic, time of recording, message). Returns the path to read."""
     if storage == "ros1":
-        return _write_ros1(path.with_suffix(".bag"), records)
+        return _write_ros1(path.with_suffix(".bag"), records, compression)
     writer = rosbag2.Writer(path, version=8, storage_plugin=rosbag2.StoragePlugin[storage.upper()])
     if compression:
         writer.set_compression(rosbag2.CompressionMode[compression.upper()], rosbag2.CompressionFormat.ZSTD)
@@ -71,7 +92,7 @@ def _write(writer, types, serialise, records):
             writer.write(connections[topic], recorded, serialise(message, message.__msgtype__))
 
 
-def _write_ros1(path, records):
+def _write_ros1(path, records, compression):
     types = get_typestore(Stores.ROS1_NOETIC)
     types.register({"tf2_msgs/msg/TFMessage": ROS2.fielddefs["tf2_msgs/msg/TFMessage"]})
 
@@ -81,5 +102,8 @@ def _write_ros1(path, records):
         kind = types.types[value.__msgtype__]
         return kind(**{field.name: convert(getattr(value, field.name.lower(), 0)) for field in fields(kind)})
 
-    _write(rosbag1.Writer(path), types, types.serialize_ros1, [(*start, convert(last)) for *start, last in records])
+    writer = rosbag1.Writer(path)
+    if compression:
+        writer.set_compression(writer.CompressionFormat[compression.upper()])
+    _write(writer, types, types.serialize_ros1, [(*start, convert(last)) for *start, last in records])
     return path

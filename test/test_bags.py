@@ -68,7 +68,7 @@ def test_bare_and_split_files_without_metadata_in_an_awkward_folder(tmp_path, st
     assert read(folder)[1] == EXPECTED
     assert read(folder / f"drive_10{suffix}")[1] == EXPECTED[2:]
 
-    (folder / f"drive_10{suffix}").write_bytes((folder / f"drive_10{suffix}").read_bytes()[:700])
+    (folder / f"drive_10{suffix}").write_bytes((folder / f"drive_10{suffix}").read_bytes()[:60])
     recording, instants = read(folder)
     assert instants == EXPECTED[:2]
     assert "drive_10" in recording.warnings[0]
@@ -110,16 +110,30 @@ def test_a_clock_that_jumps_back_ends_the_recording_with_a_warning(tmp_path):
 
 
 def test_an_unusable_camera_info_is_reported_and_a_calibration_file_overrules_it(tmp_path):
-    path = write_bag(tmp_path / "bag", [*stereo(), ("/left/camera_info", STAMPS[-1], camera_info("omni", [1]))])
+    path = write_bag(tmp_path / "bag", [*stereo(), ("/left/camera_info", STAMPS[-1], camera_info("fov", [1]))])
     recording, _ = read(path)
     assert recording.lenses == {}
-    assert "Unknown distortion model 'omni'" in recording.warnings[0]
+    assert "Unknown distortion model 'fov'" in recording.warnings[0]
     file = tmp_path / "camchain.yaml"
     file.write_text(
         "cam0: {intrinsics: [5, 5, 4, 3], distortion_model: equi, distortion_coeffs: [], resolution: [8, 6]}"
     )
     recording, _ = read(path, image_topics=("left",), calibration=str(file))
     assert (recording.lenses, recording.warnings) == ({"left": KannalaBrandt(8, 6, 5, 5, 4, 3)}, [])
+
+
+def test_a_model_that_a_driver_misnames_can_be_overruled(tmp_path):
+    t265 = camera_info("plumb_bob", [-0.007, 0.043, -0.041, 0.008, 0])
+    path = write_bag(tmp_path / "bag", [*stereo(), ("/left/camera_info", STAMPS[-1], t265)])
+    lenses = read(path, lens_models=("left=equidistant",))[0].lenses
+    assert lenses == {"left": KannalaBrandt(640, 480, 400, 410, 320, 240, (-0.007, 0.043, -0.041, 0.008))}
+    assert read(path, lens_models=("left=unknown",))[0].lenses == {}
+
+
+def test_too_many_cameras_are_refused_before_any_is_decoded(tmp_path):
+    records = [(f"/c{number}/image", 1, raw_image(flat(0), "nonsense")) for number in range(33)]
+    with pytest.raises(Fisheye3RError, match=r"33 cameras are too many.*32"):
+        read(write_bag(tmp_path / "bag", records))
 
 
 def test_a_bag_without_images_lists_its_topics(tmp_path):
@@ -140,6 +154,8 @@ def test_a_bag_without_images_lists_its_topics(tmp_path):
         "ros2_sqlite_no_metadata": 3177,
         "ros2_sqlite_split": 6074,
         "ros2_sqlite_talker": 20,
+        "ros2_sqlite_v1": 7,
+        "ros2_sqlite_empty": 0,
         "ros2_sqlite_v5": 150,
         "ros2_sqlite_v7": 7,
         "ros2_sqlite_zstd_file": 0,
@@ -150,6 +166,17 @@ def test_bags_of_other_software_are_read_in_full(shared, name, count):
         topics = [name for name, topic in bag.topics.items() if "turtle" not in name and "rosout" not in name]
         skipped = sum(topic.count for name, topic in bag.topics.items() if name not in topics)
         assert (len(list(bag.serialised(topics))) + skipped, bag.warnings) == (count, [])
+
+
+@pytest.mark.slow
+def test_cut_off_bags_of_other_software(shared, tmp_path):
+    for name in "ros1_camera_compressed/aruco_images.bag", "ros1_bz2_tf/example-bz2.bag", "ros2_mcap_split/wbag_0.mcap":
+        whole = shared / "data/rosbags" / name
+        with Bag(whole) as bag:
+            counts = {topic: count for topic, (_, count) in bag.topics.items()}
+        (tmp_path / whole.name).write_bytes(whole.read_bytes()[:-20])  # only its index is lost
+        with Bag(tmp_path / whole.name) as bag:
+            assert {topic: count for topic, (_, count) in bag.topics.items()} == counts
 
 
 @pytest.mark.slow

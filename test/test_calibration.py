@@ -1,11 +1,22 @@
 import numpy as np
 import pytest
+import yaml
 from recordings import camera_info
 
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.formats.calibration import lens_from_camera_info
 from fisheye3r_ros.formats.calibration_files import read_calibration
-from fisheye3r_ros.geometry.lens import KannalaBrandt, Pinhole
+from fisheye3r_ros.formats.calibration_writer import write_calibration
+from fisheye3r_ros.geometry.lens import (
+    DoubleSphere,
+    ExtendedUnified,
+    Fisheye624,
+    KannalaBrandt,
+    Omni,
+    Pinhole,
+    as_equidistant,
+)
+from fisheye3r_ros.geometry.transforms import BODY_FROM_OPTICAL, from_step
 
 ROS_YAML = """\
 image_width: 640
@@ -73,8 +84,10 @@ def test_no_coefficient_is_dropped():
 
 def test_unusable_camera_info():
     assert lens_from_camera_info(camera_info(k=(0, 0, 0, 0))) is None
-    with pytest.raises(Fisheye3RError, match=r"'omni'.*plumb_bob.*equidistant"):
-        lens_from_camera_info(camera_info("omni", [1]))
+    with pytest.raises(Fisheye3RError, match=r"'fov'.*plumb_bob.*equidistant"):
+        lens_from_camera_info(camera_info("fov", [1]))
+    with pytest.raises(Fisheye3RError, match="needs alpha from 0 to 1"):
+        lens_from_camera_info(camera_info("eucm", [1.1, 0.6]))
     with pytest.raises(Fisheye3RError, match="fx nan"):
         lens_from_camera_info(camera_info(k=(np.nan, 1, 1, 1)))
 
@@ -113,7 +126,8 @@ def test_a_camchain_gives_lenses_and_a_rig(read, topics):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CAMCHAIN.replace("pinhole", "ds", 1), "cam0: The camera model 'ds' is not supported"),
+        (CAMCHAIN.replace("pinhole", "ocam", 1), "cam0: The camera model 'ocam' is not supported"),
+        (CAMCHAIN.replace("pinhole", "ds", 1), "cam0: 'intrinsics' must be 6 numbers"),
         (CAMCHAIN.replace("radtan", "fov"), "cam1: Unknown distortion model 'fov'"),
         (CAMCHAIN.replace("400.5", "400,5"), "cam0: 'intrinsics' must be 4 numbers"),
         (CAMCHAIN.replace("[1, 0, 0,", "[2, 0, 0,"), "cam1: 'T_cn_cnm1' is not a rotation"),
@@ -124,3 +138,67 @@ def test_a_camchain_gives_lenses_and_a_rig(read, topics):
 def test_mistakes_are_named(read, text, message):
     with pytest.raises(Fisheye3RError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("kind", "model", "shape", "terms"),
+    [
+        (Omni, "omni", [1.7], [-0.1, 0.4, 0.001, 0.002]),
+        (Omni, "omni", [0.9], []),
+        (DoubleSphere, "ds", [-0.2, 0.6], []),
+        (ExtendedUnified, "eucm", [0.6, 1.1], []),
+    ],
+)
+def test_the_sphere_models_put_their_shape_before_the_focal_lengths(read, kind, model, shape, terms):
+    lens = kind(640, 480, 400, 410, 320, 240, (*shape, *terms))
+    entry = {"camera_model": model, "intrinsics": [*shape, 400, 410, 320, 240], "resolution": [640, 480]}
+    entry |= {"distortion_model": "radtan" if terms else "none", "distortion_coeffs": terms}
+    assert read(yaml.dump({"cam0": entry}), {"camera": "/image"}).lenses == {"camera": lens}
+    assert lens_from_camera_info(camera_info(model, shape + terms)) == lens
+    assert lens_from_camera_info(camera_info(model, terms + shape if terms else shape)) == lens
+
+
+FOUND = {
+    "front": as_equidistant(Pinhole(640, 480, 500, 502, 318, 243, (-0.1, 0.02))),
+    "left": KannalaBrandt(512, 512, 156, 156, 257.1, 254.4, (-0.012, 0.001, 1e-5, 0)),
+    "no": Omni(640, 480, 700, 702, 320, 240, (1.7, -0.1, 0.4, 0.001, 0.002)),
+    "007": DoubleSphere(512, 512, 158, 158, 255, 257, (-0.17, 0.59)),
+    "vue arrière": ExtendedUnified(512, 512, 191, 191, 255, 257, (0.63, 1.04)),
+    "aria": Fisheye624(640, 480, 241, 241, 320, 240, (-0.02, 0.1, -0.07, 0.01, 0.001, -0.0004, 0.002, 0.001, -0.001)),
+    "camchain": Pinhole(640, 480, 500, 502, 318, 243, (-0.25, 0.08, 0.001, -0.002, 0.01, 0.05, 0.01, 0.002)),
+}
+STEPS = np.random.default_rng(0).normal(0, 0.3, (len(FOUND), 6))
+MOUNTS = dict(zip(FOUND, from_step(STEPS) @ BODY_FROM_OPTICAL, strict=True))
+
+
+def pixels_apart(lens, other):
+    rays = lens.rays(12, 16)
+    return np.abs(other.project(rays) - lens.project(rays))[rays[..., 2] > -0.4].max()
+
+
+@pytest.mark.parametrize("name", ["", "camchain.yaml"])
+def test_what_was_found_is_read_back_as_the_same_rays_and_rig(tmp_path, name):
+    write_calibration(tmp_path, FOUND, MOUNTS, metric=True)
+    calibration = read_calibration(tmp_path / name, {camera: f"photos/{camera}" for camera in FOUND})
+    for camera, lens in FOUND.items():
+        assert pixels_apart(lens, calibration.lenses[camera]) < 0.5
+        np.testing.assert_allclose(calibration.mounts[camera], MOUNTS[camera], atol=1e-9)
+
+
+def test_each_ros_file_stands_alone_in_a_model_that_ros_knows(tmp_path):
+    *files, _ = write_calibration(tmp_path, FOUND, {}, metric=False)
+    for file, lens in zip(files, FOUND.values(), strict=True):
+        assert pixels_apart(lens, read_calibration(file, {"camera": "/image"}).lenses["camera"]) < 0.5
+    written = {entry["camera_name"]: entry for entry in (yaml.safe_load(file.read_bytes()) for file in files)}
+    models = {"front": ("plumb_bob", 5), "left": ("equidistant", 4), "007": ("equidistant", 4)}
+    for camera, expected in (models | {"camchain": ("rational_polynomial", 8)}).items():
+        assert (written[camera]["distortion_model"], written[camera]["distortion_coefficients"]["cols"]) == expected
+
+
+def test_a_rig_of_unknown_size_is_not_written_as_metres(tmp_path):
+    chain = write_calibration(tmp_path, FOUND, MOUNTS, metric=False)[-1]
+    entries = yaml.safe_load(chain.read_bytes())
+    assert not any("T_cn_cnm1" in entry for entry in entries.values())
+    assert (entries["cam0"]["distortion_model"], len(entries["cam0"]["distortion_coeffs"])) == ("radtan", 4)
+    calibration = read_calibration(tmp_path, {camera: camera for camera in FOUND})
+    assert (len(calibration.lenses), calibration.mounts) == (len(FOUND), {})

@@ -1,6 +1,7 @@
 import struct
 
 import cv2
+import numpy as np
 import pytest
 from recordings import flat
 
@@ -87,7 +88,59 @@ def test_odd_files_are_resized_or_named(tmp_path):
     assert "4.png is damaged" in empty
 
 
-def test_images_that_lie_deeper_are_pointed_to(tmp_path):
-    fill(tmp_path / "cam0" / "data", {"1.png": 0})
-    with pytest.raises(Fisheye3RError, match=r"Try one of: .*cam0.data"):
+def test_euroc_folders_are_read_and_images_that_lie_deeper_are_pointed_to(tmp_path):
+    fill(tmp_path / "mav0" / "cam0" / "data", {"1.png": 7})
+    assert levels(tmp_path / "mav0") == [{"cam0": 7}]
+    with pytest.raises(Fisheye3RError, match=r"Try one of: .*mav0.cam0"):
         read(tmp_path)
+
+
+def test_photographs_that_cannot_be_read_are_named(tmp_path):
+    (tmp_path / "IMG_1.HEIC").touch()
+    with pytest.raises(Fisheye3RError, match="Export its HEIC"):
+        read(tmp_path)
+    fill(tmp_path, {"IMG_2.JPG": 2, "IMG_3.JPG": 3, "IMG_3.MOV": 9})
+    instants, warnings = read(tmp_path)
+    assert len(instants) == 2
+    assert "Left out 1 HEIC" in warnings[0]
+
+
+def test_a_stretch_and_an_offset(tmp_path):
+    fill(tmp_path / "a", {f"{n}.png": n for n in range(30)})
+    fill(tmp_path / "b", {f"{n}.png": n for n in range(30)})
+    with open_recording(tmp_path, InputConfig(time_offsets=("b=-0.4",)), start=1, duration=0.4) as recording:
+        found = [[frame.image[0, 0, 0] for frame in instant.frames] for instant in read_instants(recording, 0.05)]
+    assert (found, recording.count) == ([[3, 5], [4, 6]], 4)
+
+
+def masks(tmp_path, pictures):
+    fill(tmp_path / "rig" / "caméra", {"1.png": 0})
+    fill(tmp_path / "rig" / "rear", {"1.png": 0})
+    (tmp_path / "masks").mkdir(exist_ok=True)
+    for name, pixels in pictures.items():
+        (tmp_path / "masks" / name).write_bytes(cv2.imencode(".png", pixels)[1].tobytes())
+    with open_recording(tmp_path / "rig", InputConfig(masks=str(tmp_path / "masks"))) as recording:
+        return {camera: mask.tolist() for camera, mask in recording.masks.items()}, recording.warnings
+
+
+@pytest.mark.parametrize(
+    "pixels",
+    [
+        np.uint8([[255, 0]]),
+        np.uint8([[1, 0]]),
+        np.uint16([[65535, 0]]),
+        np.uint8([[[250, 251, 255], [3, 0, 9]]]),
+        np.uint8([[[0, 0, 0, 0], [0, 0, 0, 255]]]),  # black paint on an empty layer
+        np.uint8([[[255, 255, 255, 255], [255, 255, 255, 0]]]),  # rubbed out
+    ],
+)
+def test_masks_as_people_draw_and_name_them(tmp_path, pixels):
+    assert masks(tmp_path, {"Came\u0301ra.PNG": pixels}) == ({"caméra": [[True, False]]}, [])
+
+
+def test_mistakes_with_masks_are_named(tmp_path):
+    with pytest.raises(Fisheye3RError, match=r"holds back.png, and none of caméra.png, rear.png"):
+        masks(tmp_path, {"back.png": flat(255)})
+    assert "back.png are not used" in masks(tmp_path, {"rear.png": flat(255)})[1][0]
+    with pytest.raises(Fisheye3RError, match="all black"):
+        masks(tmp_path, {"rear.png": flat(0)})

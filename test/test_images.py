@@ -1,4 +1,6 @@
 import array
+import struct
+import zlib
 
 import cv2
 import numpy as np
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from recordings import compressed_image, flat, raw_image
 
 from fisheye3r_ros.errors import Fisheye3RError
+from fisheye3r_ros.formats.decoder import Decoder
 from fisheye3r_ros.formats.images import decode_image
 
 ORANGE = (220, 120, 40)
@@ -96,3 +99,21 @@ def test_failures_name_their_cause():
         cut.data = cut.data[:length]
         with pytest.raises(Fisheye3RError, match="damaged"):
             decode_image(cut)
+
+
+def test_a_dark_frame_of_a_12_bit_camera_stays_dark():
+    decoder = Decoder()
+    messages = [raw_image(np.full((2, 2), level * 16, np.uint16), "mono16") for level in (200, 20, 3)]
+    assert [decode()[0, 0, 0] for message in messages for _, decode in decoder.add(message, 1)] == [200, 20, 3]
+
+
+@pytest.mark.parametrize("side", [9000, 30_000])
+def test_a_huge_image_is_refused_from_its_header(side):
+    png = compressed_image(flat(0))
+    header = b"IHDR" + struct.pack(">II", side, side) + png.data[24:29].tobytes()
+    png.data[12:33] = np.frombuffer(header + struct.pack(">I", zlib.crc32(header)), np.uint8)
+    raw = raw_image(flat(0))
+    raw.width = raw.height = side
+    for message in png, raw:
+        with pytest.raises(Fisheye3RError, match="over the limit of 80 megapixels"):
+            decode_image(message)

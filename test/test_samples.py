@@ -51,7 +51,7 @@ def test_a_sample_survives_being_a_bag(tmp_path, name):
     scene = load_sample(name)
     write_bag(scene, tmp_path / "bag", calibrated=True)
     with open_recording(tmp_path / "bag", InputConfig()) as recording:
-        shots = list(recording.shots())
+        shots = list(recording.shots(recording.span))
     assert [(shot.camera, shot.stamp) for shot in shots] == [(view.camera, view.stamp) for view in scene.views]
     assert np.array_equal(shots[-1].decode(), scene.views[-1].image())
     assert recording.lenses == scene.lenses

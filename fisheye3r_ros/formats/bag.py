@@ -7,41 +7,40 @@ versions makes `rosbags` raise or silently find no messages.
 from __future__ import annotations
 
 import heapq
-import shutil
-import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
 from functools import cache
+from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
-from rosbags.rosbag1 import Reader as Ros1Reader
-from rosbags.rosbag2.storage_mcap import McapReader
-from rosbags.rosbag2.storage_sqlite3 import Sqlite3Reader
 from rosbags.serde import SerdeError
-from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
 from fisheye3r_ros.errors import Fisheye3RError
+from fisheye3r_ros.formats.bag_scans import zstd
+from fisheye3r_ros.formats.bag_storage import Record, Storage, open_storage
 from fisheye3r_ros.formats.files import bag_files
-from fisheye3r_ros.formats.messages import TF_MESSAGE
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from fisheye3r_ros.formats.messages import TF_MESSAGE, VIDEO_TYPES
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # no CDR message begins so
-_REPAIRS = {".bag": "rosbag reindex", ".mcap": "mcap recover", ".db3": "sqlite3 FILE .recover"}
-_ROS2_TYPES = get_typestore(Stores.ROS2_JAZZY)  # the messages that we read are the same in every distribution
+_REPAIRS = {
+    ".bag": "rosbag reindex",
+    ".active": "rosbag reindex",
+    ".mcap": "mcap recover",
+    ".db3": "sqlite3 FILE .recover",
+}
 
 
 @cache
-def _ros1_types() -> Typestore:
-    types = get_typestore(Stores.ROS1_NOETIC)
-    types.register({TF_MESSAGE: _ROS2_TYPES.fielddefs[TF_MESSAGE]})
+def message_types(ros1: bool = False) -> Typestore:
+    """The messages that we read are the same in every distribution."""
+    types = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_JAZZY)
+    for kind, definition in VIDEO_TYPES.items():
+        types.register(get_types_from_msg(definition, kind))
+    if ros1:
+        types.register({TF_MESSAGE: message_types().fielddefs[TF_MESSAGE]})
     return types
 
 
@@ -57,81 +56,91 @@ class Bag:
         self.path = path
         self.topics: dict[str, Topic] = {}
         self.warnings: list[str] = []
-        self._readers: dict[Path, Any] = {}
+        self._files: dict[Path, Storage] = {}
         self._stack = ExitStack()
 
     def __enter__(self) -> Bag:
         for file in bag_files(self.path):
             try:
-                self._readers[file] = self._open(file)
+                self._files[file] = open_storage(file, self._stack)
             except Exception as error:  # a damaged file makes the parsers raise nearly anything
                 self._warn(f"Cannot read {file}", file, error)
-        if not self._readers:
+        if not self._files:
             self._stack.close()
             raise Fisheye3RError(self.warnings[0] if self.warnings else f"There is no bag at {self.path}.")
-        self._ros1 = any(isinstance(reader, Ros1Reader) for reader in self._readers.values())
-        for reader in self._readers.values():
-            for connection in reader.connections:
-                earlier = self.topics.get(connection.topic)
-                kind = TF_MESSAGE if connection.msgtype == "tf/msg/tfMessage" else connection.msgtype
-                self.topics[connection.topic] = Topic(kind, connection.msgcount + (earlier.count if earlier else 0))
+        self._ros1 = any(storage.ros1 for storage in self._files.values())
+        filled = [storage for storage in self._files.values() if storage.counts.total()]
+        self.first = min((storage.first for storage in filled), default=0)  # time of recording
+        self.last = max((storage.last for storage in filled), default=0)
+        for file, storage in self._files.items():
+            if storage.damage:
+                self._stopped(file, storage.last, storage.damage)
+            for topic, kind in storage.types.items():
+                earlier = self.topics[topic].count if topic in self.topics else 0
+                self.topics[topic] = Topic(_modern(kind), earlier + storage.counts[topic])
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def messages(self, topics: Collection[str]) -> Iterator[tuple[str, int, Any]]:
-        """Topic, time of recording in nanoseconds, and message, in the order of recording."""
-        return self._converted(topics, _ros1_types().deserialize_ros1 if self._ros1 else _ROS2_TYPES.deserialize_cdr)
+    def topics_of(self, *types: str) -> list[str]:
+        """Those that hold messages."""
+        return [name for name, topic in self.topics.items() if topic.type in types and topic.count]
 
-    def serialised(self, topics: Collection[str]) -> Iterator[tuple[str, int, bytes]]:
+    def messages(self, topics: Collection[str], start: int = 0) -> Iterator[tuple[str, int, Any]]:
+        """Topic, time of recording in nanoseconds, and message, in the order of recording from `start` on."""
+        types = message_types(True) if self._ros1 else message_types()
+        return self._converted(topics, start, types.deserialize_ros1 if self._ros1 else types.deserialize_cdr)
+
+    def opening(self, topic: str, count: int) -> Iterator[tuple[int, Any]]:
+        """A topic's first messages, each with its time of recording."""
+        return (record[1:] for record in islice(self.messages([topic]), min(count, self.topics[topic].count)))
+
+    def serialised(self, topics: Collection[str], start: int = 0) -> Iterator[Record]:
         """Like `messages`, with each message as the CDR bytes that ROS 2 sends."""
         if not self._ros1:
-            return self._records(topics)
-        return self._converted(topics, lambda data, kind: bytes(_ROS2_TYPES.ros1_to_cdr(data, kind)))
+            return self._records(topics, start)
+        return self._converted(topics, start, lambda data, kind: bytes(message_types().ros1_to_cdr(data, kind)))
 
-    def _converted(self, topics: Collection[str], convert: Callable[[bytes, str], Any]) -> Iterator[Any]:
-        for topic, recorded, data in self._records(topics):
+    def note(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+    def _converted(self, topics: Collection[str], start: int, convert: Callable[[bytes, str], Any]) -> Iterator[Any]:
+        for topic, recorded, data in self._records(topics, start):
             try:
                 yield topic, recorded, convert(data, self.topics[topic].type)
             except SerdeError:
-                self._note(f"Some messages on {topic} are not a valid {self.topics[topic].type}, and were left out.")
+                self.note(f"Some messages on {topic} are not a valid {self.topics[topic].type}, and were left out.")
 
-    def _open(self, file: Path) -> Any:
-        if file.suffix.lower() == ".zstd":
-            unpacked = Path(self._stack.enter_context(TemporaryDirectory()), file.stem)
-            with zstd.open(file) as source, unpacked.open("wb") as target:
-                shutil.copyfileobj(source, target)
-            file = unpacked
-        reader: Any
-        if file.suffix.lower() == ".db3":
-            reader = Sqlite3Reader(Path(quote(str(file.resolve()))))  # it puts the path into a URI as it is
-        else:
-            reader = McapReader(file) if file.suffix.lower() == ".mcap" else Ros1Reader(file)
-        reader.open()
-        self._stack.callback(reader.close)
-        return reader
+    def _records(self, topics: Collection[str], start: int) -> Iterator[Record]:
+        files = [self._file_records(file, topics, start) for file, own in self._files.items() if own.last >= start]
+        return (record for record in heapq.merge(*files, key=lambda record: record[1]) if record[0])
 
-    def _records(self, topics: Collection[str]) -> Iterator[tuple[str, int, bytes]]:
-        return heapq.merge(*(self._file_records(file, topics) for file in self._readers), key=lambda record: record[1])
-
-    def _file_records(self, file: Path, topics: Collection[str]) -> Iterator[tuple[str, int, bytes]]:
-        reader, recorded = self._readers[file], 0
-        connections = [c for c in reader.connections if c.topic in topics and c.msgcount]
+    def _file_records(self, file: Path, topics: Collection[str], start: int) -> Iterator[Record]:
+        storage = self._files[file]
+        recorded = max(storage.first, start)
+        yield "", recorded, b""  # keeps the file's place in the merge, so that it is not read before its time
         try:
-            for connection, recorded, data in reader.messages(connections) if connections else ():
+            for topic, recorded, data in storage.records(topics, start):
                 packed = not self._ros1 and data[:4] == _ZSTD_MAGIC
-                yield connection.topic, recorded, zstd.decompress(data) if packed else data
+                yield topic, recorded, zstd.decompress(data) if packed else data
         except Exception as error:
-            self._warn(
-                f"Reading {file} stopped " + (f"at {recorded / 1e9:.3f} s" if recorded else "at once"), file, error
-            )
+            if not storage.damage:
+                storage.damage = error
+                self._stopped(file, recorded, error)
+
+    def _stopped(self, file: Path, recorded: int, error: Exception) -> None:
+        where = f"{recorded / 1e9:.3f} s, {(recorded - self.first) / 1e9:.1f} s into the recording"
+        self._warn(f"Reading {file} stopped at {where}", file, error)
 
     def _warn(self, what: str, file: Path, error: Exception) -> None:
         cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-        repair = _REPAIRS.get(file.suffix.lower())
-        self._note(f"{what}: {cause}." + (f" If it is damaged, try '{repair}'." if repair else ""))
+        repair = None if isinstance(error, OSError) else _REPAIRS.get(file.suffix.lower())
+        self.note(f"{what}: {cause}." + (f" '{repair}' may save more of it." if repair else ""))
 
-    def _note(self, warning: str) -> None:
-        if warning not in self.warnings:
-            self.warnings.append(warning)
+
+def _modern(kind: str) -> str:
+    """A type as ROS 2 names it today."""
+    kind = kind.replace("/", "/msg/") if kind.count("/") == 1 else kind
+    return TF_MESSAGE if kind == "tf/msg/tfMessage" else kind

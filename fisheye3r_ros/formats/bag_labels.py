@@ -11,15 +11,15 @@ import numpy as np
 from fisheye3r_ros.config import DistillConfig
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.formats.bag import Bag
-from fisheye3r_ros.formats.bag_recording import opening, static_tree, topics_of
+from fisheye3r_ros.formats.bag_recording import static_tree
 from fisheye3r_ros.formats.images import decode_depth, is_depth
 from fisheye3r_ros.formats.labels import Labels
-from fisheye3r_ros.formats.messages import COMPRESSED_IMAGE, IMAGE, stamp_of
+from fisheye3r_ros.formats.messages import COMPRESSED_IMAGE, IMAGE, ODOMETRY, VIDEO_TYPES, frame_id_of, stamp_of
 from fisheye3r_ros.formats.tf_tree import rigid_pose
 from fisheye3r_ros.formats.topics import optical_frames
 
 POSE_TYPES = (
-    "nav_msgs/msg/Odometry",
+    ODOMETRY,
     "geometry_msgs/msg/PoseStamped",
     "geometry_msgs/msg/PoseWithCovarianceStamped",
     "geometry_msgs/msg/TransformStamped",
@@ -28,8 +28,12 @@ POSE_TYPES = (
 
 def bag_labels(bag: Bag, cameras: Mapping[str, str], config: DistillConfig, use_arrival_time: bool) -> Labels:
     """`cameras` are their image topics."""
-    firsts = {topic: first for topic in topics_of(bag, IMAGE, COMPRESSED_IMAGE) for _, first in opening(bag, topic, 1)}
-    frames = optical_frames({camera: firsts[topic].header.frame_id for camera, topic in cameras.items()})
+    firsts = {
+        topic: first
+        for topic in bag.topics_of(IMAGE, COMPRESSED_IMAGE, *VIDEO_TYPES)
+        for _, first in bag.opening(topic, 1)
+    }
+    frames = optical_frames({camera: frame_id_of(firsts[topic]) for camera, topic in cameras.items()})
     depth_topics, pose_topic = _depth_topics(bag, firsts, frames, config), _pose_topic(bag, config.pose_topic)
     mounts = _mounts(bag, pose_topic, frames)
 
@@ -70,7 +74,7 @@ def _depth_topics(bag: Bag, firsts: dict[str, Any], frames: dict[str, str], conf
 
 
 def _pose_topic(bag: Bag, wanted: str) -> str:
-    found = [topic for topic in topics_of(bag, *POSE_TYPES) if bag.topics[topic].count]
+    found = bag.topics_of(*POSE_TYPES)
     chosen = [topic for topic in found if not wanted or topic.strip("/") == wanted.strip("/")]
     if len(chosen) != 1:
         raise Fisheye3RError(
@@ -82,7 +86,7 @@ def _pose_topic(bag: Bag, wanted: str) -> str:
 
 def _mounts(bag: Bag, pose_topic: str, frames: dict[str, str]) -> dict[str, np.ndarray]:
     """Each camera in the frame that the poses follow: the one that they name, or else the root of the static tree."""
-    tree, (_, first) = static_tree(bag), next(opening(bag, pose_topic, 1))
+    tree, (_, first) = static_tree(bag), next(bag.opening(pose_topic, 1))
     body = getattr(first, "child_frame_id", "").lstrip("/") or tree.root(next(iter(frames.values())))
     mounts = {}
     for camera, frame in frames.items():

@@ -1,115 +1,186 @@
-"""The cameras in a bag, with the lenses and the rig that it records."""
+"""The cameras in a bag, with the lenses, the rig and the odometry that it records."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
-from itertools import islice
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from fisheye3r_ros.config import InputConfig
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.formats.bag import Bag
-from fisheye3r_ros.formats.calibration import lens_from_camera_info
-from fisheye3r_ros.formats.images import decode_image, is_depth
-from fisheye3r_ros.formats.messages import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, TF_MESSAGE, frame_stamp, stamp_of
-from fisheye3r_ros.formats.shots import Recording, Shot
+from fisheye3r_ros.formats.bag_cameras import BagCamera, camera_topics, check_clocks, read_camera, read_lens
+from fisheye3r_ros.formats.camera_settings import read_camera_settings
+from fisheye3r_ros.formats.decoder import Decoder
+from fisheye3r_ros.formats.messages import ODOMETRY, TF_MESSAGE, frame_stamp, stamp_of
+from fisheye3r_ros.formats.odometry import Odometry
+from fisheye3r_ros.formats.shots import Recording, Shot, Span, Stream, Stretch
 from fisheye3r_ros.formats.tf_tree import TransformTree, upright
-from fisheye3r_ros.formats.topics import choose_cameras, info_topic, is_rectified, optical_frames
-from fisheye3r_ros.geometry.lens import Lens
+from fisheye3r_ros.formats.topics import camera_name, choose_cameras, optical_frames
 
-_TRIES = 20  # drivers may start with a few empty or unstamped messages
-_CLOCKS_APART = 10.0  # seconds; more than any transport delays a first image
+_SECOND = 10**9
+_KEYFRAME_PERIOD = 10 * _SECOND  # the longest that encoders use by default
+_ODOMETRY_LAG = _SECOND // 2  # for how long a frame waits for the odometry that follows it
 
 
-def bag_recording(bag: Bag, config: InputConfig) -> Recording:
-    images = topics_of(bag, IMAGE, COMPRESSED_IMAGE)
-    usable = [topic for topic in images for _, first in opening(bag, topic, 1) if not is_depth(first)]
-    if not usable:
-        listed = ", ".join(f"{name} ({t.count} {t.type.split('/')[-1]})" for name, t in islice(bag.topics.items(), 12))
-        found = f"Its topics: {listed or 'none'}{', and more' * (len(bag.topics) > 12)}."
-        raise Fisheye3RError(" ".join([f"{bag.path} holds no camera images.", *bag.warnings[:1], found]))
-    cameras = choose_cameras(usable, config.image_topics)
-    firsts = {name: _first_sound(bag, topic, config) for name, topic in cameras.items()}
+def bag_recording(bag: Bag, config: InputConfig, stretch: Stretch | None = None) -> Recording:
+    usable = camera_topics(bag)
+    topics = choose_cameras(usable, config.image_topics)
+    settings = read_camera_settings(config, topics, [camera_name(topic) for topic in usable])
+    cameras = {c: read_camera(bag, topic, settings.offsets[c], config.use_arrival_time) for c, topic in topics.items()}
     if not config.use_arrival_time:
-        _check_clocks({name: recorded - stamp_of(image) for name, (recorded, image) in firsts.items()})
-    lenses = {name: _lens(bag, topic, config) for name, topic in cameras.items()}
-    frames = optical_frames({name: image.header.frame_id for name, (_, image) in firsts.items()})
-    return Recording(
-        cameras,
-        count=sum(bag.topics[topic].count for topic in cameras.values()),
-        shots=partial(_shots, bag, cameras, config),
+        check_clocks(cameras)
+    unknown = [camera for camera in topics if camera not in settings.calibration.lenses]
+    lenses = {camera: read_lens(bag, topics[camera], settings.models[camera]) for camera in unknown}
+    frames = optical_frames({name: camera.frame_id for name, camera in cameras.items()})
+    reader = _Reader(bag, cameras, frames, config)
+    first, last = min(camera.first for camera in cameras.values()), reader.last_stamp()
+    span = (stretch or Stretch()).span(first, last)
+    streams = {name: Stream(camera.encoding, bag.topics[camera.topic].count) for name, camera in cameras.items()}
+    recording = Recording(
+        topics,
+        count=max(round(sum(stream.frames for stream in streams.values()) * span.share(first, max(first, last))), 1),
+        shots=lambda wanted: reader.shots(recording, wanted),
         lenses={name: lens for name, lens in lenses.items() if lens},
         mounts=upright(*static_tree(bag).mounts(frames)),
         warnings=bag.warnings,
+        streams=streams,
+        span=span,
     )
-
-
-def topics_of(bag: Bag, *types: str) -> list[str]:
-    return [name for name, topic in bag.topics.items() if topic.type in types]
-
-
-def opening(bag: Bag, topic: str, count: int) -> Iterator[tuple[int, Any]]:
-    """A topic's first messages, each with its time of recording."""
-    return (record[1:] for record in islice(bag.messages([topic]), min(count, bag.topics[topic].count)))
-
-
-def _first_sound(bag: Bag, topic: str, config: InputConfig) -> tuple[int, Any]:
-    """The first image that can be used, so that a camera with none is refused before any work is done."""
-    for recorded, message in opening(bag, topic, _TRIES):
-        try:
-            frame_stamp(message, 0, config.use_arrival_time)
-            decode_image(message)
-            return recorded, message
-        except Fisheye3RError as error:
-            cause = str(error)
-    raise Fisheye3RError(f"{topic}: {cause}")
-
-
-def _check_clocks(delays: dict[str, int]) -> None:
-    """`delays` run from each camera's stamp to the recorder's, and are alike if the cameras share a clock."""
-    ahead, behind = min(delays, key=delays.__getitem__), max(delays, key=delays.__getitem__)
-    if (apart := (delays[behind] - delays[ahead]) / 1e9) > _CLOCKS_APART:
-        raise Fisheye3RError(
-            f"The clock of {behind} is {apart:.1f} s behind that of {ahead}. "
-            "Set use_arrival_time, or leave one of them out with --cameras."
-        )
-
-
-def _lens(bag: Bag, image_topic: str, config: InputConfig) -> Lens | None:
-    topic = info_topic(image_topic)
-    if topic not in topics_of(bag, CAMERA_INFO) or not bag.topics[topic].count:
-        return None
-    try:
-        for _, info in opening(bag, topic, _TRIES):
-            if lens := lens_from_camera_info(info, is_rectified(image_topic)):
-                return lens
-        cause = "K is all zeros."
-    except Fisheye3RError as error:
-        cause = str(error)
-    if not config.calibration:
-        bag.warnings.append(f"{topic} is not used, and the lens is estimated instead: {cause}")
-    return None
+    return settings.applied(recording)
 
 
 def static_tree(bag: Bag) -> TransformTree:
     tree = TransformTree()
-    for topic in topics_of(bag, TF_MESSAGE):
-        if topic.split("/")[-1] == "tf_static":
-            for _, message in opening(bag, topic, bag.topics[topic].count):
-                tree.add(message, static=True)
+    for message in _static_messages(bag):
+        tree.add(message, static=True)
     return tree
 
 
-def _shots(bag: Bag, cameras: dict[str, str], config: InputConfig) -> Iterator[Shot]:
-    names = {topic: name for name, topic in cameras.items()}
-    unstamped = set()
-    for topic, recorded, message in bag.messages(names):
-        try:
-            stamp = frame_stamp(message, recorded, config.use_arrival_time)
-        except Fisheye3RError as error:
-            if topic not in unstamped:
-                unstamped.add(topic)
-                bag.warnings.append(f"Some frames of {topic} were left out: {error}")
-            continue
-        yield Shot(names[topic], stamp, partial(decode_image, message))
+def _static_messages(bag: Bag) -> Iterator[Any]:
+    for topic in _tf_topics(bag, "tf_static"):
+        yield from (message for _, message in bag.opening(topic, bag.topics[topic].count))
+
+
+def _tf_topics(bag: Bag, name: str) -> list[str]:
+    """A robot's namespace may have moved them."""
+    return [topic for topic in bag.topics_of(TF_MESSAGE) if topic.split("/")[-1] == name]
+
+
+def _odometry_topics(bag: Bag, wanted: str) -> list[str]:
+    if wanted.lower() in ("", "none"):
+        return [] if wanted else _tf_topics(bag, "tf")
+    found = bag.topics_of(ODOMETRY)
+    if chosen := [topic for topic in found if topic.strip("/") == wanted.strip("/")]:
+        return chosen
+    choices = ", ".join([*found, "none", "or nothing for the TF tree"])
+    raise Fisheye3RError(f"{bag.path} has no Odometry on '{wanted}'. Set odometry to one of: {choices}.")
+
+
+class _Reader:
+    """Reads images and odometry in one pass."""
+
+    def __init__(self, bag: Bag, cameras: dict[str, BagCamera], frames: dict[str, str], config: InputConfig) -> None:
+        self._bag, self._cameras, self._frames, self._config = bag, cameras, frames, config
+        self._names = {camera.topic: name for name, camera in cameras.items()}
+        self._motion_topics = _odometry_topics(bag, config.odometry)
+
+    def last_stamp(self) -> int:
+        """The bag's end on the cameras' clock, which in a simulation may run faster than the recorder's."""
+        last = self._bag.last - min(camera.delay for camera in self._cameras.values())
+        return max(last, self._stamp_from(self._bag.last - _SECOND // 10) or last)
+
+    def shots(self, recording: Recording, span: Span) -> Iterator[Shot]:
+        odometry = Odometry(self._frames, recording.mounts)
+        for message in _static_messages(self._bag) if self._motion_topics else ():
+            for link in message.transforms:
+                odometry.transforms.add(link, static=True)
+        start = self._seek(span.first - _KEYFRAME_PERIOD * any(camera.video for camera in self._cameras.values()))
+        for shot in self._with_odometry(self._sound(self._pictures(start, odometry), start), odometry):
+            if shot.stamp >= span.end:
+                break
+            if shot.odometry is not None and odometry.route:
+                recording.odometry = self._config.odometry or "TF from {} to {}".format(*odometry.route)
+            yield shot
+        if odometry.unlinked:
+            self._bag.note(f"The odometry is not used: /tf_static does not join '{odometry.unlinked}' to a camera.")
+        elif odometry.route and not recording.odometry:
+            self._bag.note("The odometry is not used: its stamps never surround an image's. Try use_arrival_time.")
+
+    def _stamp_from(self, recorded: int) -> int | None:
+        """The stamp of the first image from this time of recording on."""
+        for topic, at, message in self._bag.messages(self._names, max(recorded, 0)):
+            if stamp := at if self._config.use_arrival_time else stamp_of(message):
+                return stamp + self._cameras[self._names[topic]].offset
+        return None
+
+    def _seek(self, stamp: int) -> int:
+        """A time of recording shortly before that of this stamp."""
+        earliest = min(self._cameras.values(), key=lambda camera: camera.first)
+        if stamp <= earliest.first:
+            return 0
+        low, high = self._bag.first, self._bag.last
+        guess = min(max(stamp + earliest.delay - _SECOND, low), high)  # right at once unless the two clocks drift
+        while high - low > _SECOND // 10:
+            found = self._stamp_from(guess)
+            if found is not None and stamp - 3 * _SECOND < found <= stamp:
+                return guess
+            low, high = (guess, high) if found is not None and found <= stamp else (low, guess)
+            guess = (low + high) // 2
+        return low
+
+    def _pictures(self, start: int, odometry: Odometry) -> Iterator[tuple[int, Shot]]:
+        """Each frame with its time of recording. The odometry is fed on the way."""
+        decoders, arrival = {name: Decoder() for name in self._cameras}, self._config.use_arrival_time
+        for topic, recorded, message in self._bag.messages([*self._names, *self._motion_topics], start):
+            if name := self._names.get(topic):
+                try:
+                    stamp = frame_stamp(message, recorded, arrival) + self._cameras[name].offset
+                    yield from ((recorded, Shot(name, *picture)) for picture in decoders[name].add(message, stamp))
+                except Fisheye3RError as error:
+                    self._bag.note(f"Some frames of {topic} were left out: {error}")
+            elif self._bag.topics[topic].type == ODOMETRY:
+                odometry.add_pose(message, recorded if arrival else None)
+            else:
+                for link in message.transforms:
+                    odometry.transforms.add(link, static=False, stamp=recorded if arrival else None)
+        for name, decoder in decoders.items():
+            yield from ((stamp + self._cameras[name].delay, Shot(name, stamp, call)) for stamp, call in decoder.flush())
+
+    def _sound(self, pictures: Iterable[tuple[int, Shot]], start: int) -> Iterator[tuple[int, Shot]]:
+        """Without single frames whose stamps are wild, which would pass for a jump of the clock.
+
+        A frame that is recorded unusually long after or before its stamp is held until the next one judges it.
+        """
+        usual = {name: (c.first + c.delay, c.first) for name, c in self._cameras.items() if not start}
+        held: dict[str, tuple[int, Shot]] = {}
+
+        def is_usual(recorded: int, shot: Shot) -> bool:
+            then, stamp = usual.get(shot.camera, (recorded, shot.stamp))
+            return abs(recorded - then - (shot.stamp - stamp)) <= _SECOND
+
+        for recorded, shot in pictures:
+            if suspect := held.pop(shot.camera, None):
+                if is_usual(recorded, shot) and not usual[shot.camera][1] < suspect[1].stamp < shot.stamp:
+                    self._bag.note(f"Some frames of {shot.camera} were left out: their stamps are far off the others.")
+                else:
+                    yield suspect
+            elif not is_usual(recorded, shot):
+                held[shot.camera] = recorded, shot
+                continue
+            usual[shot.camera] = recorded, shot.stamp
+            yield recorded, shot
+        yield from held.values()
+
+    def _with_odometry(self, pictures: Iterable[tuple[int, Shot]], odometry: Odometry) -> Iterator[Shot]:
+        if not self._motion_topics:
+            yield from (shot for _, shot in pictures)
+            return
+        waiting: deque[tuple[int, Shot]] = deque()
+        for now, newest in pictures:
+            waiting.append((now, newest))
+            while waiting and (now - waiting[0][0] > _ODOMETRY_LAG or not odometry.awaits(waiting[0][1].stamp)):
+                shot = waiting.popleft()[1]
+                yield replace(shot, odometry=odometry.at(shot.stamp))
+        yield from (replace(shot, odometry=odometry.at(shot.stamp)) for _, shot in waiting)

@@ -13,16 +13,22 @@ import numpy as np
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.formats.calibration import lens_from_matrices, make_lens
 from fisheye3r_ros.formats.files import files_in
+from fisheye3r_ros.formats.tf_tree import upright
 from fisheye3r_ros.formats.topics import camera_name, is_rectified
 from fisheye3r_ros.geometry.lens import Lens
 from fisheye3r_ros.geometry.transforms import BODY_FROM_OPTICAL, compose, invert, nearest_rotation
 from fisheye3r_ros.yaml_file import read_yaml
 
+# Kalibr's camera models, and how many numbers each puts before the focal lengths.
+KALIBR_SHAPES = {"pinhole": 0, "omni": 1, "ds": 2, "eucm": 2}
+
 
 @dataclass(frozen=True)
 class Calibration:
     lenses: dict[str, Lens]
-    mounts: dict[str, np.ndarray]  # base_from_camera; a camchain's base is its first camera, with x forward and z up
+    mounts: dict[
+        str, np.ndarray
+    ]  # base_from_camera; a camchain's base is mostly its first camera, with x forward and z up
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,11 @@ def read_calibration(path: Path, topics: Mapping[str, str]) -> Calibration:
             entries += _camchain(file, document)
     if not entries:
         raise Fisheye3RError(f"{path} holds no ROS camera YAML ('camera_matrix') and no Kalibr camchain ('cam0').")
-    matched = _match(entries, topics)
+    # A camchain says more than a ROS file of the same camera.
+    matched = _match([e for e in entries if "camera_matrix" in e.values], topics)
+    matched |= _match([e for e in entries if "camera_matrix" not in e.values], topics)
+    if not matched and len(topics) == 1 and len({camera_name(entry.names[0]) for entry in entries}) == 1:
+        matched = dict.fromkeys(topics, entries[-1])
     if not matched:
         described = ", ".join(" or ".join(dict.fromkeys(entry.names)) for entry in entries)
         raise Fisheye3RError(
@@ -57,12 +67,10 @@ def read_calibration(path: Path, topics: Mapping[str, str]) -> Calibration:
     mounts = {camera: entry.mount for camera, entry in matched.items() if entry.mount is not None}
     if len({matched[camera].place.rpartition(", ")[0] for camera in mounts}) > 1:
         raise Fisheye3RError(f"{path} holds several camchains, whose rigs are not linked. Give one file.")
-    return Calibration(lenses, mounts if len(mounts) > 1 else {})
+    return Calibration(lenses, upright(None, mounts) if len(mounts) > 1 else {})
 
 
 def _match(entries: list[_Entry], topics: Mapping[str, str]) -> dict[str, _Entry]:
-    if len(entries) == len(topics) == 1:
-        return dict.fromkeys(topics, entries[0])
     matched: dict[str, _Entry] = {}
     for rank in range(2):
         for entry in entries:
@@ -80,12 +88,12 @@ def _camchain(file: Path, document: dict[str, Any]) -> list[_Entry]:
     for number, key in sorted((int(key[3:]), key) for key in keys):
         values, place = document[key], f"{file}, {key}"
         if not entries:
-            mounts[number] = BODY_FROM_OPTICAL
+            mounts[number] = invert(_pose(values, "T_cam_rig", place)) if "T_cam_rig" in values else BODY_FROM_OPTICAL
         elif "T_cn_cnm1" in values and number - 1 in mounts:
             mounts[number] = mounts[number - 1] @ invert(_pose(values, "T_cn_cnm1", place))
         elif "T_cam_imu" in values and "T_cam_imu" in (first := entries[0]).values:
             first_from_imu = _pose(first.values, "T_cam_imu", first.place)
-            mounts[number] = BODY_FROM_OPTICAL @ first_from_imu @ invert(_pose(values, "T_cam_imu", place))
+            mounts[number] = next(iter(mounts.values())) @ first_from_imu @ invert(_pose(values, "T_cam_imu", place))
         entries.append(_Entry(place, (str(values.get("rostopic", key)), key), values, mounts.get(number)))
     return entries
 
@@ -94,16 +102,9 @@ def _lens(entry: _Entry, topic: str) -> Lens:
     values = entry.values
     try:
         if "camera_matrix" not in values:
-            model = str(values.get("camera_model", "pinhole")).strip()
-            if model.lower() != "pinhole":
-                raise Fisheye3RError(
-                    f"The camera model '{model}' is not supported. Use pinhole-radtan or pinhole-equi."
-                )
-            size, intrinsics = _numbers(values, "resolution", 2), _numbers(values, "intrinsics", 4)
-            distortion = _numbers(values, "distortion_coeffs")
-            return make_lens(str(values.get("distortion_model", "")), size, intrinsics, distortion)
+            return _kalibr_lens(values)
         lens = lens_from_matrices(
-            str(values.get("distortion_model", "plumb_bob")),
+            str(values.get("distortion_model", values.get("camera_model", "plumb_bob"))),
             _numbers(values, "image_width", 1) + _numbers(values, "image_height", 1),
             _numbers(values, "camera_matrix", 9),
             _numbers(values, "distortion_coefficients"),
@@ -115,6 +116,19 @@ def _lens(entry: _Entry, topic: str) -> Lens:
         return lens
     except Fisheye3RError as error:
         raise Fisheye3RError(f"{entry.place}: {error}") from None
+
+
+def _kalibr_lens(values: dict[str, Any]) -> Lens:
+    camera, distortion = (str(values.get(key, "")).strip().lower() for key in ("camera_model", "distortion_model"))
+    camera = camera or "pinhole"
+    if camera not in KALIBR_SHAPES:
+        raise Fisheye3RError(f"The camera model '{camera}' is not supported. Use one of: {', '.join(KALIBR_SHAPES)}.")
+    count = KALIBR_SHAPES[camera]
+    size, intrinsics = _numbers(values, "resolution", 2), _numbers(values, "intrinsics", count + 4)
+    terms = _numbers(values, "distortion_coeffs") if "distortion_coeffs" in values or not count else []
+    if count and any(terms) and (camera, distortion) != ("omni", "radtan"):
+        raise Fisheye3RError(f"'{camera}' with '{distortion}' distortion is not supported. Only omni takes radtan.")
+    return make_lens(camera if count else distortion, size, intrinsics[count:], intrinsics[:count] + terms)
 
 
 def _numbers(values: dict[str, Any], key: str, count: int | None = None) -> list[float]:

@@ -2,13 +2,35 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+import PIL.Image
 
 from fisheye3r_ros.errors import Fisheye3RError
+from fisheye3r_ros.formats.messages import encoding_of
+
+MAX_PIXELS = 80_000_000
+_FILE_FORMATS = "JPEG", "PNG", "TIFF", "BMP", "WEBP", "PPM"
+
+
+class BitDepth:
+    """How many of its 16 bits a camera fills: often only the low 10, 12 or 14.
+
+    It only ever grows, so that a dark frame is not taken for one of fewer bits and made four times as bright.
+    """
+
+    def __init__(self) -> None:
+        self._used = 8
+
+    def eight_bits(self, pixels: np.ndarray) -> np.ndarray:
+        used = int(pixels.max()).bit_length()
+        self._used = max(self._used, used + used % 2)
+        return (pixels >> self._used - 8).astype(np.uint8)
 
 
 class _Encoding(NamedTuple):
@@ -44,14 +66,21 @@ _ENCODINGS |= {
 }
 
 
-def decode_image(message: Any) -> np.ndarray:
+def decode_image(message: Any, bits: BitDepth | None = None) -> np.ndarray:
     """A sensor_msgs Image or CompressedImage. The result may share the message's memory."""
-    data = np.frombuffer(message.data, np.uint8)
-    return _decode_compressed(data, message.format) if hasattr(message, "format") else _decode_raw(data, message)
+    data, bits = np.frombuffer(message.data, np.uint8), bits or BitDepth()
+    if hasattr(message, "format"):
+        return _decode_compressed(data, message.format, bits)
+    return _decode_raw(data, message, bits)
+
+
+def check_size(width: int, height: int, name: str) -> None:
+    if width * height > MAX_PIXELS:
+        raise Fisheye3RError(f"{name} is {width}x{height}, over the limit of {MAX_PIXELS // 10**6} megapixels.")
 
 
 def is_depth(message: Any) -> bool:
-    name = (message.format if hasattr(message, "format") else message.encoding).lower()
+    name = encoding_of(message).lower()
     return name.startswith(("16uc1", "32fc1", "64fc1")) or "compresseddepth" in name
 
 
@@ -76,7 +105,7 @@ def decode_depth(message: Any) -> np.ndarray:
 
 
 def depth_from_png(data: np.ndarray, per_metre: int, name: str) -> np.ndarray:
-    values = cv2.imdecode(data, cv2.IMREAD_UNCHANGED) if len(data) else None
+    values = _unpack(data, cv2.IMREAD_UNCHANGED, name)
     if values is None or values.dtype != np.uint16 or values.ndim != 2:
         raise Fisheye3RError(f"{name} is damaged, or is not a 16 bit grey PNG.")
     return _metres(values, per_metre)
@@ -86,13 +115,30 @@ def _metres(values: np.ndarray, per_metre: int) -> np.ndarray:
     return np.where((values > 0) & np.isfinite(values), values / per_metre, np.nan).astype(np.float32)
 
 
-def read_image(path: Path) -> np.ndarray:
+def read_image(path: Path, bits: BitDepth | None = None) -> np.ndarray:
     """An image file, turned as its EXIF orientation says."""
+    pixels = _decompress(_read(path), cv2.IMREAD_COLOR, str(path), bits or BitDepth())
+    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+
+
+def read_mask(path: Path) -> np.ndarray:
+    """True where the picture is light, or where it was left transparent around dark paint."""
+    pixels = np.atleast_3d(_decompress(_read(path), cv2.IMREAD_UNCHANGED, str(path), BitDepth()))
+    grey = pixels[..., :3].max(-1)
+    painted = pixels[..., 3] > 127 if pixels.shape[2] == 4 else np.ones(grey.shape, bool)
+    # Masks that programs write may hold only 0 and 1.
+    mask = painted & (grey > (127 if grey.max() > 1 else 0))
+    mask = mask if mask.any() else ~painted
+    if not mask.any():
+        raise Fisheye3RError(f"The mask {path} is all black, which would hide the whole image. White is what is used.")
+    return mask
+
+
+def _read(path: Path) -> np.ndarray:
     try:
-        data = np.fromfile(path, np.uint8)
+        return np.fromfile(path, np.uint8)
     except OSError as error:
         raise Fisheye3RError(f"Cannot read {path}: {error.strerror}.") from None
-    return cv2.cvtColor(_decompress(data, cv2.IMREAD_COLOR, str(path)), cv2.COLOR_BGR2RGB)
 
 
 def write_image(path: Path, image: np.ndarray, quality: int = 90) -> None:
@@ -100,11 +146,12 @@ def write_image(path: Path, image: np.ndarray, quality: int = 90) -> None:
     path.write_bytes(cv2.imencode(path.suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)[1].tobytes())
 
 
-def _decode_raw(data: np.ndarray, message: Any) -> np.ndarray:
+def _decode_raw(data: np.ndarray, message: Any, bits: BitDepth) -> np.ndarray:
     encoding = _ENCODINGS.get(message.encoding.lower())
     if encoding is None:
         raise Fisheye3RError(f"Cannot decode the encoding '{message.encoding}'. Supported: {', '.join(_ENCODINGS)}.")
     width, height = message.width, message.height
+    check_size(width, height, "The image")
     rows, row_bytes = height * 3 // 2 if encoding.planar else height, width * encoding.channels * encoding.bits // 8
     step = message.step or row_bytes
     if encoding.planar and len(data) == step * height:  # some drivers count the chroma into the step
@@ -116,15 +163,15 @@ def _decode_raw(data: np.ndarray, message: Any) -> np.ndarray:
         raise Fisheye3RError(f"{described} is not possible: its colour is shared between pairs of pixels.")
     pixels = np.ascontiguousarray(data[: rows * step].reshape(rows, step)[:, :row_bytes])
     if encoding.bits == 16:
-        pixels = _eight_bits(pixels.view(">u2" if message.is_bigendian else "<u2"))
+        pixels = bits.eight_bits(pixels.view(">u2" if message.is_bigendian else "<u2"))
     pixels = pixels.reshape(rows, width, encoding.channels)
     return pixels if encoding.to_rgb is None else cv2.cvtColor(pixels, encoding.to_rgb)
 
 
-def _decode_compressed(data: np.ndarray, description: str) -> np.ndarray:
+def _decode_compressed(data: np.ndarray, description: str, bits: BitDepth) -> np.ndarray:
     """The codec is found from the bytes. `description` is like 'jpeg' or 'rgb8; jpeg compressed bgr8'."""
     # CameraInfo describes the sensor's rows and columns, so an EXIF orientation must not turn them.
-    pixels = _decompress(data, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_IGNORE_ORIENTATION, f"The '{description}' image")
+    pixels = _decompress(data, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_IGNORE_ORIENTATION, f"The '{description}' image", bits)
     original, _, packed = description.lower().partition(";")
     if pixels.ndim == 2:
         mosaic = _ENCODINGS.get(original.strip()) if original.startswith("bayer") else None
@@ -133,17 +180,20 @@ def _decode_compressed(data: np.ndarray, description: str) -> np.ndarray:
     return pixels if "compressed rgb" in packed else cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
 
 
-def _decompress(data: np.ndarray, flags: int, name: str) -> np.ndarray:
-    try:
-        pixels = cv2.imdecode(data, flags | cv2.IMREAD_ANYDEPTH)
-    except cv2.error:  # empty, or larger than OpenCV allows
-        pixels = None
+def _decompress(data: np.ndarray, flags: int, name: str, bits: BitDepth) -> np.ndarray:
+    pixels = _unpack(data, flags | cv2.IMREAD_ANYDEPTH, name)
     if pixels is None or pixels.dtype not in (np.uint8, np.uint16):
         raise Fisheye3RError(f"{name} is damaged, or is not an 8 or 16 bit JPEG, PNG, TIFF, BMP, PNM or WebP.")
-    return pixels if pixels.dtype == np.uint8 else _eight_bits(pixels)
+    return pixels if pixels.dtype == np.uint8 else bits.eight_bits(pixels)
 
 
-def _eight_bits(pixels: np.ndarray) -> np.ndarray:
-    """Sensors often fill only the low 10, 12 or 14 of 16 bits."""
-    used = int(pixels.max()).bit_length()
-    return (pixels >> max(used + used % 2 - 8, 0)).astype(np.uint8)
+def _unpack(data: np.ndarray, flags: int, name: str) -> np.ndarray | None:
+    """The size is checked first, from the header: a small file may unpack to gigabytes."""
+    try:
+        with suppress(OSError, ValueError):  # OpenCV has the last word on what is damaged
+            check_size(*PIL.Image.open(BytesIO(data.data), formats=_FILE_FORMATS).size, name)
+        return cv2.imdecode(data, flags)
+    except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning):
+        raise Fisheye3RError(f"{name} is over the limit of {MAX_PIXELS // 10**6} megapixels.") from None
+    except cv2.error:  # empty
+        return None

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fisheye3r_ros.formats.tf_history import pose_between
 from fisheye3r_ros.geometry.lens import Lens
-from fisheye3r_ros.geometry.transforms import from_step, invert, to_step
 
 Value = TypeVar("Value")
 Stream = Iterable[tuple[int, Value]]  # stamped, oldest first
@@ -31,8 +31,7 @@ class Labels:
             if near and near[-1][0] == stamp:
                 yield near[-1][1]
             elif len(near) == 2 and near[1][0] - near[0][0] <= POSE_GAP:
-                (before, start), (after, end) = near
-                yield start @ from_step((stamp - before) / (after - before) * to_step(invert(start) @ end))
+                yield pose_between(near[0], near[1], stamp)
             else:
                 yield None
 

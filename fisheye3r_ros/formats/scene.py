@@ -52,7 +52,7 @@ class Scene:
         shots = [Shot(view.camera, view.stamp, view.image) for view in self.views]
         cameras = {view.camera: str(view.file.parent) for view in self.views}
         lenses, mounts = (self.lenses, self.mounts) if calibrated else ({}, {})
-        return Recording(cameras, len(shots), shots.__iter__, lenses, mounts)
+        return Recording(cameras, len(shots), lambda _: iter(shots), lenses, mounts)
 
 
 def read_scene(folder: Path) -> Scene:

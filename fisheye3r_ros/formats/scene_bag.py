@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from fisheye3r_ros.formats.bag_writing import Entry, new, new_header, new_link, write_mcap_bag
+from fisheye3r_ros.formats.calibration import exact_matrices
 from fisheye3r_ros.formats.scene import Scene
-from fisheye3r_ros.geometry.lens import KannalaBrandt, Lens
+from fisheye3r_ros.geometry.lens import Lens
 
 
 def write_bag(scene: Scene, path: Path, calibrated: bool) -> None:
@@ -34,18 +35,17 @@ def scene_messages(scene: Scene, calibrated: bool) -> Iterator[Entry]:
 
 
 def _camera_info(header: Any, lens: Lens) -> Any:
-    projection = np.array([[lens.fx, 0, lens.cx, 0], [0, lens.fy, lens.cy, 0], [0, 0, 1, 0]], float)
-    terms = max(4 if isinstance(lens, KannalaBrandt) else 5, len(lens.distortion))
+    model, d, k, p = exact_matrices(lens)
     return new(
         "sensor_msgs/CameraInfo",
         header=header,
         width=lens.width,
         height=lens.height,
-        distortion_model=lens.model,
-        d=np.pad(np.array(lens.distortion, float), (0, terms - len(lens.distortion))),
-        k=projection[:, :3].ravel(),
+        distortion_model=model,
+        d=d,
+        k=k,
         r=np.eye(3).ravel(),
-        p=projection.ravel(),
+        p=p,
         binning_x=0,
         binning_y=0,
         roi=new("sensor_msgs/RegionOfInterest", 0, 0, 0, 0, False),

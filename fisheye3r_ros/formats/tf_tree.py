@@ -47,7 +47,7 @@ class TransformTree:
         for link in message.transforms:
             parent, child = link.header.frame_id.lstrip("/"), link.child_frame_id.lstrip("/")
             pose = pose_of(link)
-            if pose is not None and parent and child and child not in self._ancestry(parent):
+            if pose is not None and parent and child and child not in self.ancestry(parent):
                 self._links[child] = _Link(parent, pose, static)
 
     def clear_dynamic(self) -> None:
@@ -57,13 +57,16 @@ class TransformTree:
         return self._links[frame].parent if frame in self._links else None
 
     def root(self, frame: str, static_only: bool = False) -> str:
-        return self._ancestry(frame, static_only)[-1]
+        return self.ancestry(frame, static_only)[-1]
 
     def lookup(self, target: str, source: str) -> np.ndarray | None:
         """target_from_source, or None if no links join them."""
-        above_source = self._ancestry(source)
-        common = next((frame for frame in self._ancestry(target) if frame in above_source), None)
+        common = self.common_ancestor(target, source)
         return None if common is None else invert(self._climb(target, common)) @ self._climb(source, common)
+
+    def common_ancestor(self, one: str, other: str) -> str | None:
+        above_other = self.ancestry(other)
+        return next((frame for frame in self.ancestry(one) if frame in above_other), None)
 
     def mounts(self, frames: Mapping[str, str]) -> tuple[str | None, dict[str, np.ndarray]]:
         """The rigid body that holds most of these cameras, and base_from_camera for each camera on it."""
@@ -74,7 +77,7 @@ class TransformTree:
         base = Counter(base for base in bases.values() if base in linked).most_common(1)[0][0]
         return base, {camera: self._climb(frames[camera], base) for camera in frames if bases[camera] == base}
 
-    def _ancestry(self, frame: str, static_only: bool = False) -> list[str]:
+    def ancestry(self, frame: str, static_only: bool = False) -> list[str]:
         """`frame`, its parent, and so on up."""
         chain = [frame]
         while (link := self._links.get(chain[-1])) and (link.static or not static_only):

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 
 from fisheye3r_ros.errors import Fisheye3RError
 
+TRANSPORTS = "compressed", "ffmpeg", "foxglove", "h264", "h265"  # endings of a topic, the best first
 _NOT_A_PHOTOGRAPH = re.compile(
     r"(?<![a-z])(depths?|disparity|confidence|overlay|debug|annotated|detections?|segmentation|semantic|masks?"
     r"|vis|viz|visuali[sz]ation|thumbnails?|thumbs)(?![a-z])|compresseddepth"
@@ -19,7 +22,7 @@ _FORM = re.compile(r"(image|raw|rect)(_(raw|rect|rectified|color|colour|mono|gra
 def _words(topic: str) -> list[str]:
     """The parts of a topic, less the transport."""
     words = [word for word in topic.split("/") if word]
-    return words[:-1] if words[-1:] == ["compressed"] else words
+    return words[:-1] if words and words[-1] in TRANSPORTS else words
 
 
 def camera_name(topic: str) -> str:
@@ -46,22 +49,30 @@ def file_name(name: str) -> str:
     return re.sub(r'[/\\:*?"<>|\x00-\x1f]|^\.', "_", name)[:100] or "camera"
 
 
+def plain_name(name: str) -> str:
+    """For comparing names, since file systems differ in how they keep accents and letter case."""
+    return unicodedata.normalize("NFC", name).casefold().strip("/")
+
+
+def _unique(stem: str, taken: Collection[str]) -> str:
+    name, number = stem, 1
+    while name.lower() in map(str.lower, taken):
+        number += 1
+        name = f"{stem}_{number}"
+    return name
+
+
 def name_cameras(topics: Iterable[str]) -> dict[str, str]:
     """Each topic under its camera's name, which is numbered where it would not be unique."""
     cameras: dict[str, str] = {}
     for topic in dict.fromkeys(topics):
-        name = stem = file_name(camera_name(topic))
-        number = 1
-        while name.lower() in map(str.lower, cameras):
-            number += 1
-            name = f"{stem}_{number}"
-        cameras[name] = topic
+        cameras[_unique(file_name(camera_name(topic)), cameras)] = topic
     return cameras
 
 
 def choose_cameras(topics: Iterable[str], wanted: Sequence[str] = ()) -> dict[str, str]:
     """The image topics that `wanted` gives by camera name or topic, or else each physical camera's best."""
-    ranked = sorted(topics, key=lambda t: (is_rectified(t), "mono" in t.split("/")[-1], t.endswith("compressed"), t))
+    ranked = sorted(topics, key=lambda t: (is_rectified(t), "mono" in t.split("/")[-1], _transport_rank(t), t))
     if wanted:
         return name_cameras(_find(entry, ranked) for entry in wanted)
     best: dict[tuple[str, ...], str] = {}
@@ -71,6 +82,24 @@ def choose_cameras(topics: Iterable[str], wanted: Sequence[str] = ()) -> dict[st
     if not best:
         raise Fisheye3RError(f"These topics look like depth or overlays: {', '.join(ranked)}. Name one to use it.")
     return name_cameras(sorted(best.values()))
+
+
+def _transport_rank(topic: str) -> int:
+    return next((rank for rank, transport in enumerate(TRANSPORTS) if topic.endswith(transport)), -1)
+
+
+def choose_files(found: Mapping[Path, str], wanted: Sequence[str]) -> tuple[dict[str, Path], list[str]]:
+    """Of folders or files and their names: those that are `wanted`, or else all, by camera. And every camera's name."""
+    cameras: dict[str, Path] = {}
+    for path, name in found.items():
+        cameras[_unique(file_name(name), cameras)] = path
+    names = {plain_name(key): camera for camera, path in cameras.items() for key in (path.name, camera)}
+    for entry in wanted:
+        if entry not in cameras and plain_name(entry) not in names:
+            place = next(iter(found)).parent
+            raise Fisheye3RError(f"There is no camera '{entry}' in {place}. Choose from: {', '.join(cameras)}.")
+    chosen = [entry if entry in cameras else names[plain_name(entry)] for entry in wanted]
+    return {camera: cameras[camera] for camera in chosen or cameras}, list(cameras)
 
 
 def _find(entry: str, ranked: Sequence[str]) -> str:

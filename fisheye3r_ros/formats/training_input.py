@@ -12,10 +12,11 @@ import numpy as np
 
 from fisheye3r_ros.config import Distillation, InputConfig
 from fisheye3r_ros.errors import Fisheye3RError
+from fisheye3r_ros.formats.camera_settings import read_camera_settings
 from fisheye3r_ros.formats.files import bag_files, files_in
 from fisheye3r_ros.formats.images import depth_from_png
 from fisheye3r_ros.formats.labels import Labels
-from fisheye3r_ros.formats.recording import calibrated, open_recording
+from fisheye3r_ros.formats.recording import open_recording
 from fisheye3r_ros.formats.scene import Scene, read_scene
 from fisheye3r_ros.formats.shots import Recording
 from fisheye3r_ros.formats.tum import nanoseconds, read_tum
@@ -31,7 +32,9 @@ def open_training_input(path: Path, config: Distillation) -> Iterator[tuple[Reco
     labelled = config.distill.scheme != "ssl"
     if (path / "scene.json").is_file():
         scene = _scene(path, config.input)
-        yield calibrated(scene.recording(calibrated=True), config.input), _scene_labels(scene) if labelled else None
+        recording = scene.recording(calibrated=True)
+        settings = read_camera_settings(config.input, recording.cameras, scene.lenses)
+        yield settings.applied(recording), _scene_labels(scene) if labelled else None
         return
     with ExitStack() as stack:
         recording, labels = stack.enter_context(open_recording(path, config.input)), None

@@ -6,56 +6,60 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from fisheye3r_ros.errors import Fisheye3RError
-from fisheye3r_ros.formats.shots import Recording, Shot
+from fisheye3r_ros.formats.shots import LAG, Recording, Shot, Span
 from fisheye3r_ros.frames import Frame, Instant
 from fisheye3r_ros.mapping.synchronizer import Synchronizer
 
-_PATIENCE = 2.0  # seconds by which one camera may lag another in a recording
 _NAMED_FAILURES = 5  # unreadable frames that are named for each camera; the others are counted
 
 
 def read_instants(
-    recording: Recording, tolerance: float, wanted: Callable[[list[Shot]], bool] = bool
+    recording: Recording, tolerance: float, wanted: Callable[[list[Shot]], bool] = bool, after: int | None = None
 ) -> Iterator[Instant]:
-    """The `wanted` instants, decoded and in order. Whatever else is left out is named in the recording's warnings."""
+    """The `wanted` instants, decoded and in order. Whatever else is left out is named in the recording's warnings.
+
+    With `after`, a stamp that an earlier run has reached, reading goes on from there.
+    """
+    span = recording.span if after is None else Span(max(recording.span.first, after + 1), recording.span.end)
     failures: Counter[str] = Counter()
-    for shots in filter(wanted, _synchronised(recording, tolerance)):
-        frames = []
+    for shots in filter(wanted, _synchronised(recording, tolerance, span)):
+        frames = {}
         for shot in shots:
             try:
-                frames.append(Frame(shot.camera, shot.stamp, shot.decode()))
+                frames[shot] = Frame(shot.camera, shot.stamp, shot.decode())
             except Fisheye3RError as error:
                 failures[shot.camera] += 1
                 if failures[shot.camera] <= _NAMED_FAILURES:
-                    recording.warnings.append(f"Left out a frame of {shot.camera} at {shot.stamp / 1e9:.3f} s: {error}")
+                    recording.warn(f"Left out a frame of {shot.camera} at {shot.stamp / 1e9:.3f} s: {error}")
         if frames:
-            yield Instant(tuple(frames))
+            yield Instant(tuple(frames.values()), min(frames, key=lambda shot: shot.stamp).odometry)
     for camera, count in failures.items():
         if count > _NAMED_FAILURES:
-            recording.warnings.append(f"In all, {count} frames of {camera} could not be read.")
+            recording.warn(f"In all, {count} frames of {camera} could not be read.")
 
 
-def _synchronised(recording: Recording, tolerance: float) -> Iterator[list[Shot]]:
-    synchronizer = Synchronizer[Shot](list(recording.cameras), tolerance, _PATIENCE)
+def _synchronised(recording: Recording, tolerance: float, span: Span) -> Iterator[list[Shot]]:
+    synchronizer = Synchronizer[Shot](list(recording.cameras), tolerance, LAG / 1e9)
     instants = together = 0
-    for shots in _groups(recording, synchronizer):
-        instants, together = instants + 1, together + (len(shots) > 1)
-        yield shots
+    for shots in _groups(recording, synchronizer, span.widened()):
+        if span.holds(min(shot.stamp for shot in shots)):
+            instants, together = instants + 1, together + (len(shots) > 1)
+            yield shots
     for camera, count in synchronizer.dropped.items():
-        recording.warnings.append(
-            f"Left out {count} frames of {camera} that were repeated, out of order or over {_PATIENCE:g} s late. "
-            "If its stamps are wrong, set use_arrival_time."
+        recording.warn(
+            f"Left out {count} frames of {camera} that were repeated, out of order or over {LAG / 1e9:g} s late. "
+            "If its stamps are wrong, set time_offsets or use_arrival_time."
         )
     if len(recording.cameras) > 1 and instants and not together:
-        recording.warnings.append(f"No two cameras ever agree in time to within sync_tolerance ({tolerance:g} s).")
+        recording.warn(f"No two cameras ever agree in time to within sync_tolerance ({tolerance:g} s).")
 
 
-def _groups(recording: Recording, synchronizer: Synchronizer[Shot]) -> Iterator[list[Shot]]:
-    for count, shot in enumerate(recording.shots()):
+def _groups(recording: Recording, synchronizer: Synchronizer[Shot], span: Span) -> Iterator[list[Shot]]:
+    for shot in recording.shots(span):
         if synchronizer.is_rewind(shot.camera, shot.stamp):
-            recording.warnings.append(
-                f"The clock of {shot.camera} jumps back to {shot.stamp / 1e9:.3f} s, so the last "
-                f"{recording.count - count} frames were left out. Set use_arrival_time to map them too."
+            recording.warn(
+                f"The clock of {shot.camera} jumps back to {shot.stamp / 1e9:.3f} s, so the frames from there on "
+                "were left out. Set use_arrival_time to map them too."
             )
             break
         yield from synchronizer.add(shot.camera, shot.stamp, shot)
