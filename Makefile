@@ -11,11 +11,11 @@ HAS_WHEELS := import platform, sys; \
 ROS ?= $(if $(ROS_DISTRO),sourced,$(shell $(PYTHON) -c '$(HAS_WHEELS)' && echo wheels || echo none))
 
 # The pytest plugins of a sourced ROS do not load under a current pytest.
-# Most tests keep one core busy, so two files run at a time, on one thread each.
-PYTEST := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
-	$(BIN)/python -m pytest -p xdist.plugin -n 2 --dist loadfile
+# Most tests keep one core busy, so two files run at a time, on one thread each, in the order of test/conftest.py.
+TEST_ENVIRONMENT := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+PYTEST := -m pytest -p xdist.plugin -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow lint setup
+.PHONY: demo environment test test-slow test-all test-oldest resolve-aarch64 lint setup
 
 demo: setup
 ifeq ($(ROS),none)
@@ -25,13 +25,44 @@ else
 	$(BIN)/python -m fisheye3r_ros.nodes.demo
 endif
 
+# For a robot: a virtual environment over the system's packages, which holds only what they lack.
+# pip would not know the system's or a vendor's OpenCV for the one that we ask for, so it is not asked.
+NEEDED := import importlib.metadata as m, importlib.util as u; \
+	print(*(r for r in m.requires("fisheye3r_ros") if not (r.startswith("opencv") and u.find_spec("cv2"))), sep="\n")
+environment:
+	@test -n "$(VENV)" || { echo "Say where: make environment VENV=~/ws/.venv"; exit 1; }
+	$(PYTHON) -m venv --system-site-packages $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --upgrade pip
+	$(VENV)/bin/python -m pip list --format=freeze | sed -nE '/^(torch|numpy|opencv.*)==/Ip' > $(VENV)/kept.txt
+	$(VENV)/bin/python -m pip install --quiet --no-deps --force-reinstall .
+	cd $(VENV) && bin/python -c '$(NEEDED)' > needed.txt
+	$(VENV)/bin/python -m pip install --no-warn-conflicts --constraint $(VENV)/kept.txt \
+		--requirement $(VENV)/needed.txt colcon-common-extensions 'setuptools<80' 'packaging>=24.2'
+
 test: setup
-	$(PYTEST) -m "not slow"
+	$(TEST_ENVIRONMENT) $(BIN)/python $(PYTEST) -m "not slow"
 
-test-slow: setup
-	$(PYTEST) -m slow
+test-slow: setup .venv/.tools
+	$(TEST_ENVIRONMENT) $(BIN)/python $(PYTEST) -m slow
 
-lint: setup .venv/.linters
+test-all: setup .venv/.tools
+	$(TEST_ENVIRONMENT) $(BIN)/python $(PYTEST)
+
+# The quick tests that need neither torch nor ROS, on what Ubuntu 22.04 gives Humble.
+PYTHON310 ?= python3.10
+test-oldest: .venv/.tools
+	$(BIN)/uv venv --quiet --allow-existing --python $(PYTHON310) .venv/oldest
+	echo torch > .venv/oldest/left-out.txt
+	$(BIN)/uv pip install --quiet --python .venv/oldest --constraint .ci/oldest.txt \
+		--excludes .venv/oldest/left-out.txt --editable '.[test]'
+	PYTHONPATH= $(TEST_ENVIRONMENT) .venv/oldest/bin/python $(PYTEST) -m "not slow" --without-torch -rfE
+
+# Every dependency has a stable wheel for a Jetson on Humble.
+resolve-aarch64: .venv/.tools
+	$(BIN)/uv pip compile --quiet setup.py --extra fleet --python-version 3.10 --python-platform aarch64-manylinux_2_35 \
+		--only-binary :all: --no-binary fisheye3r_ros --prerelease disallow > /dev/null
+
+lint: setup .venv/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -51,8 +82,8 @@ $(BIN)/pip:
 	$(PIP) --use-pep517 --editable '.[test]'
 	@touch $@
 
-.venv/.linters: .ci/constraints.txt | .venv/.package
-	$(PIP) import-linter mypy ruff
+.venv/.tools: .ci/tools.txt .ci/constraints.txt | .venv/.package
+	$(PIP) --requirement .ci/tools.txt
 	@touch $@
 
 # tf2_msgs has no wheel, so its one message is built here.

@@ -43,11 +43,11 @@ setup(
         "safetensors",
         "scipy",
         "torch",  # unbounded, so that pip keeps a vendor's build, such as a Jetson's
-        "typer",
+        "typer>=0.15.4",
     ],
     extras_require={
         "fleet": ["dask[distributed]"],
-        "test": ["hypothesis", "plyfile", "pytest", "pytest-xdist"],
+        "test": ["hypothesis", "plyfile", "pytest", "pytest-xdist>=3.7"],
     },
     entry_points={
         "console_scripts": [

@@ -2,6 +2,35 @@ from pathlib import Path
 
 import pytest
 
+# These start first, so that the short files can fill the gaps and both workers end together.
+LONGEST = ("test_accuracy", "test_distill_runs", "test_node_replay", "test_node_live", "test_parity", "test_mapper")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--without-torch", action="store_true", help="Skip the tests that fail to import torch.")
+
+
+def pytest_collection_modifyitems(items):
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    ranks = {name: rank for rank, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: (ranks.get(item.path.stem, len(ranks)), item.path not in slow))
+
+
+def _skipped_without_torch(node, report):
+    if node.config.getoption("--without-torch") and report.failed and "No module named 'torch'" in report.longreprtext:
+        report.outcome, report.longrepr = "skipped", (str(node.path), 0, "needs torch")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _skipped_without_torch(collector, (yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _skipped_without_torch(item, (yield))
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda"):

@@ -13,12 +13,20 @@ from fisheye3r_ros.formats.trajectory import Trajectory
 from fisheye3r_ros.geometry.cloud import Cloud
 
 MAX_POINTS = 200_000  # what a laptop's browser turns smoothly
+# Plotly's own choice of buttons has one that uploads the figure.
+_CONTROLS = {"displaylogo": False, "modeBarButtons": [["toImage", "pan3d", "tableRotation", "resetCameraLastSave3d"]]}
+_PAGE = """<!DOCTYPE html>
+<meta charset="utf-8">
+<title>fisheye3r map</title>
+<style>body {{ margin: 0; height: 100vh; overflow: hidden; background: #111 }}</style>
+{plot}
+"""
 
 
 def write_web_page(path: Path, cloud: Cloud, trajectories: Mapping[str, Trajectory], metric: bool) -> None:
     total, cloud = len(cloud), cloud.thinned(MAX_POINTS)
     digits = cloud.colours.tobytes().hex()
-    marker = {"size": 1.5, "color": ["#" + digits[at : at + 6] for at in range(0, len(digits), 6)]}
+    marker = {"size": 1, "color": ["#" + digits[at : at + 6] for at in range(0, len(digits), 6)]}
     traces = [_trace("cloud", cloud.points) | {"mode": "markers", "marker": marker, "hoverinfo": "x+y+z"}]
     traces += [
         _trace(camera, trajectory.poses[:, :3, 3]) | {"mode": "lines", "line": {"width": 5}}
@@ -28,12 +36,17 @@ def write_web_page(path: Path, cloud: Cloud, trajectories: Mapping[str, Trajecto
     layout = {
         "template": {"layout": plotly.io.templates["plotly_dark"].layout.to_plotly_json()},
         "title": {"text": f"{len(cloud):,} of {total:,} points"},
-        "scene": {"aspectmode": "data", "dragmode": "turntable", **axes},
+        "scene": {
+            "aspectmode": "data",
+            "dragmode": "turntable",
+            "camera": {"eye": {"x": -0.9, "y": -0.5, "z": 0.7}},
+            **axes,
+        },
         "margin": {"l": 0, "r": 0, "b": 0, "t": 40},
     }
     figure = {"data": traces, "layout": layout}
-    page = plotly.io.to_html(figure, {"displaylogo": False}, include_plotlyjs=True, validate=False, div_id="map")
-    path.write_text(page, "utf-8")
+    plot = plotly.io.to_html(figure, _CONTROLS, include_plotlyjs=True, full_html=False, validate=False, div_id="map")
+    path.write_text(_PAGE.format(plot=plot), "utf-8")
 
 
 def _trace(name: str, points: np.ndarray) -> dict[str, object]:
