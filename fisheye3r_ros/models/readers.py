@@ -35,6 +35,12 @@ class Kind(IntEnum):
 
 def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
     """Attention over tensors of shape (sequences, tokens, heads, channels)."""
+    if mask is None and q.is_cpu and (q.dtype == torch.bfloat16 or torch.is_autocast_enabled("cpu")):
+        # The fused kernel makes poor use of a CPU's bfloat16 units, and plain products take half its time.
+        heads = zip((q * q.shape[-1] ** -0.5).unbind(2), k.unbind(2), v.unbind(2), strict=True)
+        return torch.stack(
+            [torch.cat([(rows @ k.mT).softmax(-1) @ v for rows in q.split(512, 1)], 1) for q, k, v in heads], 2
+        )
     return F.scaled_dot_product_attention(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), mask).transpose(1, 2)
 
 
