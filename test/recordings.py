@@ -1,7 +1,9 @@
 """Real messages and real bags for the tests."""
 
 from dataclasses import fields, is_dataclass
+from fractions import Fraction
 
+import av
 import cv2
 import numpy as np
 from rosbags import rosbag1, rosbag2
@@ -44,6 +46,38 @@ def raw_image(pixels, encoding="rgb8", *, padding=0, height=None, stamp=SECOND, 
 
 def compressed_image(pixels, description="png", *, codec=".png", stamp=SECOND, frame=""):
     return new("sensor_msgs/CompressedImage", header(stamp, frame), description, cv2.imencode(codec, pixels)[1].ravel())
+
+
+ENCODERS = {
+    "libx264": {"x264-params": "keyint=10:scenecut=0:threads=1", "qp": "12"},
+    "libx265": {"x265-params": "keyint=10:scenecut=0:open-gop=0:repeat-headers=1:qp=12:pools=none:log-level=none"},
+}
+
+
+def video_frames(pictures):
+    """For an encoder, which None flushes."""
+    for number, picture in enumerate(pictures):
+        frame = av.VideoFrame.from_ndarray(picture, "rgb24")
+        frame.pts = number
+        yield frame
+    yield None
+
+
+def encoded(pictures, encoder):
+    """Each picture's number and bytes, in the order of decoding, which with B-frames is not that of the numbers."""
+    context = av.CodecContext.create(encoder, "w")
+    context.height, context.width = pictures[0].shape[:2]
+    context.pix_fmt, context.time_base, context.options = "yuv420p", Fraction(1, 10), ENCODERS[encoder]
+    return [(packet.pts, bytes(packet)) for frame in video_frames(pictures) for packet in context.encode(frame)]
+
+
+def video_message(kind, encoding, data, stamp):
+    head, data = header(stamp, "eye"), np.frombuffer(data, np.uint8)
+    if kind == "foxglove":
+        return new("foxglove_msgs/CompressedVideo", head.stamp, "eye", data, encoding)
+    if kind == "ffmpeg":
+        return new("ffmpeg_image_transport_msgs/FFMPEGPacket", head, 0, 0, encoding, 0, 0, False, data)
+    return new("sensor_msgs/CompressedImage", head, encoding, data)
 
 
 def camera_info(model="plumb_bob", d=(), *, k=(400, 410, 320, 240), p=(300, 310, 330, 250), binning=0, roi=(0,) * 4):

@@ -112,6 +112,11 @@ def test_a_recording_of_a_looping_bag_is_mapped_for_one_lap(tmp_path):
     assert "jumps back to 1000.000 s" in recording.warnings[0]
 
 
+def test_a_camera_that_comes_late_in_a_slow_simulation_shares_its_clock(tmp_path):
+    path = bag(tmp_path, camera("a", range(0, 21_000, 250), pace=2), camera("b", range(20_000, 21_000, 250), pace=2))
+    assert times(read(path)[0])[-4:] == [{"a": time, "b": time} for time in range(20_000, 21_000, 250)]
+
+
 def test_stamps_that_stand_still_are_refused(tmp_path):
     with pytest.raises(Fisheye3RError, match=r"do not advance.*use_arrival_time"):
         read(bag(tmp_path, camera("a", [0] * 9)))

@@ -42,7 +42,7 @@ def test_the_cameras_are_listed(tmp_path):
         "time 5.0 Hz, skew +12.0 ms",
         "calibration none",
         "lens unknown",
-        "Odometry: TF from odom to l",
+        "Odometry: TF from odom to base_link",
     ]
 
 

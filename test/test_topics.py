@@ -7,6 +7,8 @@ ROBOT = [
     "/left/image_raw/compressed",
     "/left/image_raw",
     "/left/image_rect",
+    "/left/compressed_image",
+    "/right/image_raw/ffmpeg",
     "/left/image_mono",
     "/right/image_rect_color",
     "/right/image_raw/compressed",
@@ -23,6 +25,7 @@ ROBOT = [
     [
         ("/left/image_raw/compressed", "left", "/left/camera_info"),
         ("/camera/fisheye1/image", "camera_fisheye1", "/camera/fisheye1/camera_info"),
+        ("/left/image_raw/foxglove", "left", "/left/camera_info"),
         ("/image_raw", "camera", "/camera_info"),
         ("front/image_rect", "front_image_rect", "front/camera_info"),
     ],

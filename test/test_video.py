@@ -1,12 +1,13 @@
 """H.264 and H.265, in messages and in files."""
 
-from fractions import Fraction
 from functools import cache
 
 import av
 import numpy as np
 import pytest
-from recordings import SECOND, flat, header, new, write_bag
+from recordings import ENCODERS, SECOND, encoded, flat, header, video_frames, video_message, write_bag
+from rosbags import rosbag1
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from fisheye3r_ros.config import InputConfig
 from fisheye3r_ros.errors import Fisheye3RError
@@ -15,20 +16,9 @@ from fisheye3r_ros.formats.recording import open_recording
 from fisheye3r_ros.jobs.instants import read_instants
 
 COUNT, PERIOD = 40, SECOND // 10
-OPTIONS = {
-    "libx264": {"x264-params": "keyint=10:scenecut=0:threads=1", "qp": "4"},
-    "libx265": {"x265-params": "keyint=10:scenecut=0:open-gop=0:repeat-headers=1:qp=4:pools=none:log-level=none"},
-}
-
-
-def frames():
-    """Their red is six times their number, and their top left corner is white."""
-    for number in range(COUNT):
-        picture = flat((6 * number, 120, 40), (96, 64))
-        picture[:16, :16] = 255
-        frame = av.VideoFrame.from_ndarray(picture, "rgb24")
-        frame.pts = number
-        yield frame
+# Their red is six times their number, and their top left corner is white.
+PICTURES = np.array([flat((6 * number, 120, 40), (96, 64)) for number in range(COUNT)])
+PICTURES[:, :16, :16] = 255
 
 
 def number_of(image):
@@ -37,20 +27,11 @@ def number_of(image):
 
 @cache
 def packets(encoder):
-    """Each frame's number and bytes, in the order of decoding, which with B-frames is not that of the numbers."""
-    context = av.CodecContext.create(encoder, "w")
-    context.width, context.height, context.pix_fmt, context.time_base = 96, 64, "yuv420p", Fraction(1, 10)
-    context.options = OPTIONS[encoder]
-    return [(packet.pts, bytes(packet)) for frame in [*frames(), None] for packet in context.encode(frame)]
+    return encoded(PICTURES, encoder)
 
 
 def message(kind, encoding, number, data):
-    head, data = header(100 * SECOND + number * PERIOD, "eye"), np.frombuffer(data, np.uint8)
-    if kind == "foxglove":
-        return new("foxglove_msgs/CompressedVideo", head.stamp, "eye", data, encoding)
-    if kind == "ffmpeg":
-        return new("ffmpeg_image_transport_msgs/FFMPEGPacket", head, 96, 64, encoding, number, 0, False, data)
-    return new("sensor_msgs/CompressedImage", head, encoding, data)
+    return video_message(kind, encoding, data, 100 * SECOND + number * PERIOD)
 
 
 def read(path, start=0.0, duration=None, **settings):
@@ -88,6 +69,18 @@ def test_a_video_topic_gives_each_frame_from_its_first_keyframe_on(tmp_path, kin
     assert numbered(read(write_bag(tmp_path / "late", records[3:]))[0], 100 * SECOND) == list(range(10, COUNT))
 
 
+def test_an_older_layout_is_taken_from_a_ros1_bag(tmp_path):
+    kind, types = "ffmpeg_image_transport_msgs/msg/FFMPEGPacket", get_typestore(Stores.ROS1_NOETIC)
+    types.register(get_types_from_msg("Header header\nuint8[] data\nint32 w\nint32 h\nstring encoding", kind))
+    with rosbag1.Writer(tmp_path / "old.bag") as writer:
+        connection = writer.add_connection("/image_raw/ffmpeg", kind, typestore=types)
+        for place, (number, data) in enumerate(packets("libx264")):
+            head = types.types["std_msgs/msg/Header"](0, header(SECOND + number * PERIOD).stamp, "")
+            packet = types.types[kind](head, np.frombuffer(data, np.uint8), 96, 64, "libx264")
+            writer.write(connection, SECOND + place * PERIOD, types.serialize_ros1(packet, kind))
+    assert numbered(read(tmp_path / "old.bag")[0], SECOND) == list(range(COUNT))
+
+
 def test_frames_may_be_dropped_or_looked_at_late_once_the_decoder_has_had_them():
     decoder = Decoder()
     pictures = [
@@ -111,11 +104,11 @@ def test_another_codec_is_refused_by_name():
 
 def write_video(file, encoder="libx264", rotation=0):
     with av.open(str(file), "w") as container:
-        stream = container.add_stream(encoder, 10, OPTIONS[encoder])
+        stream = container.add_stream(encoder, 10, ENCODERS[encoder])
         stream.width, stream.height = 96, 64
         if rotation:
             stream.set_display_rotation(rotation)
-        for frame in [*frames(), None]:
+        for frame in video_frames(PICTURES):
             container.mux(stream.encode(frame))
     return file
 

@@ -34,13 +34,22 @@ _REPAIRS = {
 
 
 @cache
-def message_types(ros1: bool = False) -> Typestore:
-    """The messages that we read are the same in every distribution."""
-    types = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_JAZZY)
-    for kind, definition in VIDEO_TYPES.items():
-        types.register(get_types_from_msg(definition, kind))
-    if ros1:
-        types.register({TF_MESSAGE: message_types().fielddefs[TF_MESSAGE]})
+def message_types() -> Typestore:
+    """The messages that we read are the same in every distribution of ROS 2."""
+    return _with_video(get_typestore(Stores.ROS2_JAZZY), {})
+
+
+@cache
+def _ros1_types(*definitions: tuple[str, str]) -> Typestore:
+    """FFMPEGPacket has had several layouts in ROS 1, whose bags always say which."""
+    types = get_typestore(Stores.ROS1_NOETIC)
+    types.register({TF_MESSAGE: message_types().fielddefs[TF_MESSAGE]})
+    return _with_video(types, dict(definitions))
+
+
+def _with_video(types: Typestore, definitions: dict[str, str]) -> Typestore:
+    for kind, definition in (VIDEO_TYPES | definitions).items():
+        types.register({kind: get_types_from_msg(definition, kind)[kind]})
     return types
 
 
@@ -69,6 +78,8 @@ class Bag:
             self._stack.close()
             raise Fisheye3RError(self.warnings[0] if self.warnings else f"There is no bag at {self.path}.")
         self._ros1 = any(storage.ros1 for storage in self._files.values())
+        definitions = {_modern(kind): text for s in self._files.values() for kind, text in s.definitions.items()}
+        self._definitions = [(kind, text) for kind, text in definitions.items() if kind in VIDEO_TYPES]
         filled = [storage for storage in self._files.values() if storage.counts.total()]
         self.first = min((storage.first for storage in filled), default=0)  # time of recording
         self.last = max((storage.last for storage in filled), default=0)
@@ -89,8 +100,9 @@ class Bag:
 
     def messages(self, topics: Collection[str], start: int = 0) -> Iterator[tuple[str, int, Any]]:
         """Topic, time of recording in nanoseconds, and message, in the order of recording from `start` on."""
-        types = message_types(True) if self._ros1 else message_types()
-        return self._converted(topics, start, types.deserialize_ros1 if self._ros1 else types.deserialize_cdr)
+        if self._ros1:
+            return self._converted(topics, start, _ros1_types(*self._definitions).deserialize_ros1)
+        return self._converted(topics, start, message_types().deserialize_cdr)
 
     def opening(self, topic: str, count: int) -> Iterator[tuple[int, Any]]:
         """A topic's first messages, each with its time of recording."""

@@ -85,10 +85,20 @@ def _first_sound(bag: Bag, topic: str, use_arrival_time: bool) -> Any:
     raise cause
 
 
-def check_clocks(cameras: dict[str, BagCamera]) -> None:
+def check_clocks(bag: Bag, cameras: dict[str, BagCamera]) -> None:
     """Cameras that share a clock are recorded about equally long after their stamps."""
-    ahead, *_, behind = sorted([*cameras, *cameras], key=lambda name: cameras[name].delay)
-    if (apart := cameras[behind].delay - cameras[ahead].delay) > _CLOCKS_APART:
+    delays = {name: camera.delay for name, camera in cameras.items()}
+    if max(delays.values()) - min(delays.values()) <= _CLOCKS_APART:
+        return
+    # A simulation's clock drifts from the recorder's, so a camera that comes late is compared with the others then.
+    latest = max(camera.first + camera.delay for camera in cameras.values())
+    for name, camera in cameras.items():
+        if camera.first + camera.delay < latest - _CLOCKS_APART:
+            del delays[name]
+            for _, recorded, message in islice(bag.messages([camera.topic], latest), 1):
+                delays[name] = recorded - stamp_of(message) - camera.offset
+    ahead, behind = min(delays, key=delays.__getitem__), max(delays, key=delays.__getitem__)
+    if (apart := delays[behind] - delays[ahead]) > _CLOCKS_APART:
         raise StampError(
             f"The clock of {behind} is {apart / 1e9:.1f} s behind that of {ahead}. "
             "Set time_offsets or use_arrival_time, or leave one of them out with --cameras."

@@ -30,7 +30,7 @@ def bag_recording(bag: Bag, config: InputConfig, stretch: Stretch | None = None)
     settings = read_camera_settings(config, topics, [camera_name(topic) for topic in usable])
     cameras = {c: read_camera(bag, topic, settings.offsets[c], config.use_arrival_time) for c, topic in topics.items()}
     if not config.use_arrival_time:
-        check_clocks(cameras)
+        check_clocks(bag, cameras)
     unknown = [camera for camera in topics if camera not in settings.calibration.lenses]
     lenses = {camera: read_lens(bag, topics[camera], settings.models[camera]) for camera in unknown}
     frames = optical_frames({name: camera.frame_id for name, camera in cameras.items()})

@@ -19,7 +19,7 @@ from pathlib import Path
 from struct import unpack_from
 from typing import Any, BinaryIO, NamedTuple
 
-import lz4.frame
+import lz4.frame  # type: ignore[import-untyped]
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -51,6 +51,7 @@ class Scan(ABC):
 
     def __init__(self) -> None:
         self.channels: dict[int, tuple[str, str]] = {}  # topic and type
+        self.definitions: dict[str, str] = {}  # by type
 
     @abstractmethod
     def walk(self) -> Iterator[Found]:
@@ -225,7 +226,8 @@ class Ros1Scan(_RecordScan):
             seconds, nanoseconds = unpack_from("<II", header[b"time"])
             return channel, seconds * 10**9 + nanoseconds, 0
         if header[b"op"] == self._CONNECTION:
-            self.channels[channel] = header[b"topic"].decode(), _fields(body)[b"type"].decode()
+            kind, definition = (_fields(body)[key].decode(errors="replace") for key in (b"type", b"message_definition"))
+            self.channels[channel], self.definitions[kind] = (header[b"topic"].decode(), kind), definition
         return None
 
     def _is_last(self, header: Any) -> bool:

@@ -23,6 +23,7 @@ Record = tuple[str, int, bytes]  # topic, time of recording in nanoseconds, seri
 class Storage(Protocol):
     ros1: bool
     types: dict[str, str]  # by topic
+    definitions: dict[str, str]  # by type, at least in a .bag file
     counts: Counter[str]
     first: int  # time of recording
     last: int
@@ -43,7 +44,7 @@ def open_storage(file: Path, stack: ExitStack) -> Storage:
         reader: Any = McapReader(file) if mcap else Ros1Reader(file)
         reader.open()
         stack.callback(reader.close)
-        if not mcap or (reader.chunks and all(chunk.channel_count for chunk in reader.chunks[:-1] or reader.chunks)):
+        if not mcap or any(chunk.channel_count for chunk in reader.chunks):
             return _Indexed(reader)
     return _Scanned(stack.enter_context(closing(McapScan(file) if mcap else Ros1Scan(file))))
 
@@ -59,6 +60,7 @@ class _Indexed:
     def __init__(self, reader: Any) -> None:
         self._reader, self.ros1 = reader, isinstance(reader, Ros1Reader)
         self.types = {connection.topic: connection.msgtype for connection in reader.connections}
+        self.definitions = {connection.msgtype: connection.msgdef.data for connection in reader.connections}
         self.counts: Counter[str] = Counter()
         for connection in reader.connections:
             self.counts[connection.topic] += connection.msgcount
@@ -87,6 +89,7 @@ class _Scanned:
         # Rows are time, block, start and end.
         self._tables = {topic: table[np.argsort(table[:, 0], kind="stable")] for topic, table in tables.items()}
         self._scan, self.ros1, self.types = scan, scan.ros1, dict(scan.channels.values())
+        self.definitions = scan.definitions
         self.counts = Counter({topic: len(table) for topic, table in tables.items()})
         self.first = min((int(table[0, 0]) for table in self._tables.values()), default=0)
         self.last = max((int(table[-1, 0]) for table in self._tables.values()), default=0)

@@ -102,7 +102,7 @@ def lens_from_camera_info(info: Any, rectified: bool = False, model: str = "") -
 
 
 def standard_lens(lens: Lens, terms: int = 5) -> Lens:
-    """As plumb_bob with so many `terms`, or as equidistant, which all tools know, if one is alike. Otherwise as it is."""
+    """In a model that all tools know, plumb_bob with so many `terms` or equidistant, if either is alike."""
     fits = (convert(lens) for convert in (partial(as_plumb_bob, terms=terms), as_equidistant))
     known = (f for f in fits if isinstance(f, KannalaBrandt) or (isinstance(f, Pinhole) and len(f.distortion) <= terms))
     return next((fit for fit in known if fit == lens or alike(lens, fit)), lens)

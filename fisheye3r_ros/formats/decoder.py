@@ -26,7 +26,7 @@ def video_codec(message: Any) -> str | None:
         return "h264"
     if re.search("265|hevc", name):
         return "hevc"
-    if hasattr(message, "pts") or hasattr(message, "timestamp"):
+    if hasattr(message, "timestamp") or not (hasattr(message, "format") or hasattr(message, "step")):
         raise Fisheye3RError(f"Cannot decode the video format '{encoding_of(message)}'. Supported: H.264 and H.265.")
     return None
 

@@ -90,5 +90,7 @@ class Odometry:
     def _candidates(self) -> list[tuple[str, str]]:
         if any(self._own_link):
             return [self._own_link]
-        frames = [*(self._frames[camera] for camera in self._mounts or self._frames), *_BODIES]
-        return [(odom, frame) for frame in frames if (odom := odom_frame(self.transforms.tree, frame))]
+        tree, names = self.transforms.tree, self._mounts or self._frames
+        frames = [tree.root(self._frames[camera], static_only=True) for camera in names]
+        frames = [*frames, *_BODIES] if self._mounts else [*_BODIES, *frames]
+        return [(odom, frame) for frame in frames if (odom := odom_frame(tree, frame))]

@@ -16,7 +16,9 @@ _NOT_A_PHOTOGRAPH = re.compile(
     r"|vis|viz|visuali[sz]ation|thumbnails?|thumbs)(?![a-z])|compresseddepth"
 )
 # The last word of a topic that is one of several forms of the same picture.
-_FORM = re.compile(r"(image|raw|rect)(_(raw|rect|rectified|color|colour|mono|gray|undistorted|compressed))*")
+_FORM = re.compile(
+    r"(compressed_)?(image|raw|rect)(_(raw|rect|rectified|color|colour|mono|gray|undistorted|compressed))*"
+)
 
 
 def _words(topic: str) -> list[str]:
@@ -85,7 +87,9 @@ def choose_cameras(topics: Iterable[str], wanted: Sequence[str] = ()) -> dict[st
 
 
 def _transport_rank(topic: str) -> int:
-    return next((rank for rank, transport in enumerate(TRANSPORTS) if topic.endswith(transport)), -1)
+    return next(
+        (rank for rank, transport in enumerate(TRANSPORTS) if transport in topic.rsplit("/", maxsplit=1)[-1]), -1
+    )
 
 
 def choose_files(found: Mapping[Path, str], wanted: Sequence[str]) -> tuple[dict[str, Path], list[str]]:

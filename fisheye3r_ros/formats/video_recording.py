@@ -68,6 +68,8 @@ def _clip(file: Path) -> _Clip:
         check_size(video.width, video.height, str(file))
         seconds = video.duration * video.time_base if video.duration else (container.duration or 0) / av.time_base
         frames = video.frames or round(seconds * _rate(video)) or sum(p.size > 0 for p in container.demux(video))
+        if not frames:
+            raise Fisheye3RError(f"{file} holds no frames.")
         return _Clip(file, Stream(video.codec_context.name, frames), round(seconds * 10**9) or None)
 
 
@@ -82,10 +84,10 @@ def _shots(camera: str, clip: _Clip, delay: int, span: Span, warn: Callable[[str
         tick, origin = video.time_base * 10**9, video.start_time or 0
         # A bare stream has no times, and AVI has none for frames that are stored out of order.
         timed = video.start_time is not None and not (container.format.name == "avi" and video.has_b_frames)
-        if timed and span.first > delay:
-            container.seek(origin + int((span.first - delay) / tick), stream=video)
         width = round(video.width * (video.sample_aspect_ratio or 1))  # pixels need not be square
         try:
+            if timed and span.first > delay:
+                container.seek(origin + int((span.first - delay) / tick), stream=video)
             for index, frame in enumerate(chain.from_iterable(map(_decoded, container.demux(video)))):
                 time = round(
                     index * 10**9 / _rate(video) if frame.pts is None or not timed else (frame.pts - origin) * tick
@@ -97,7 +99,8 @@ def _shots(camera: str, clip: _Clip, delay: int, span: Span, warn: Callable[[str
         except av.FFmpegError as error:
             warn(f"Reading {clip.file} stopped at {time / 1e9:.1f} s: {error.strerror}.")
             return
-        if clip.length and span.first - delay < clip.length > time + 10**9 + 2 * clip.length / clip.stream.frames:
+        ended_early = clip.length and time < clip.length * (1 - 2 / clip.stream.frames) - 10**9
+        if clip.length and ended_early and span.first < delay + clip.length:
             warn(f"Reading {clip.file} stopped at {time / 1e9:.1f} s of {clip.length / 1e9:.1f} s.")
 
 
