@@ -3,11 +3,12 @@
 import re
 import shutil
 import sqlite3
+import struct
 from contextlib import closing
 
 import numpy as np
 import pytest
-from recordings import SECOND, raw_image, write_bag
+from recordings import ROS2, SECOND, raw_image, write_bag
 
 from fisheye3r_ros.config import InputConfig
 from fisheye3r_ros.errors import Fisheye3RError
@@ -64,6 +65,21 @@ def test_the_open_chunk_of_a_killed_ros1_recorder(tmp_path):
     numbers, warnings = read(tmp_path / "run.bag.active")
     assert numbers == [0, 1, 2, 3]
     assert "rosbag reindex" in warnings[0]
+
+
+def test_an_mcap_without_chunks_as_the_fastwrite_preset_records_it(tmp_path):
+    def record(opcode, *parts):
+        body = b"".join(struct.pack("<I", len(p)) + p.encode() if isinstance(p, str) else p for p in parts)
+        return struct.pack("<BQ", opcode, len(body)) + body
+
+    kind, magic = "sensor_msgs/msg/Image", b"\x89MCAP0\r\n"
+    parts = [magic, record(1, "ros2", ""), record(3, b"\1\0", kind, "ros2msg", "")]
+    parts.append(record(4, b"\1\0\1\0", "/image", "cdr", ""))
+    for n in 0, 2, 1:
+        data = ROS2.serialize_cdr(raw_image(PICTURES[n], stamp=stamp(n)), kind)
+        parts.append(record(5, struct.pack("<HIQQ", 1, n, stamp(n), 0), bytes(data)))
+    (tmp_path / "fast.mcap").write_bytes(b"".join([*parts, record(15, bytes(4)), record(2, bytes(20)), magic]))
+    assert read(tmp_path / "fast.mcap") == ([0, 1, 2], [])
 
 
 def test_messages_that_are_still_in_sqlites_log_are_read(tmp_path):

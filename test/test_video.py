@@ -1,5 +1,6 @@
 """H.264 and H.265, in messages and in files."""
 
+import struct
 from functools import cache
 
 import av
@@ -102,12 +103,10 @@ def test_another_codec_is_refused_by_name():
         Decoder().add(message("foxglove", "vp9", 0, b"1"), 1)
 
 
-def write_video(file, encoder="libx264", rotation=0):
+def write_video(file, encoder="libx264"):
     with av.open(str(file), "w") as container:
         stream = container.add_stream(encoder, 10, ENCODERS[encoder])
         stream.width, stream.height = 96, 64
-        if rotation:
-            stream.set_display_rotation(rotation)
         for frame in video_frames(PICTURES):
             container.mux(stream.encode(frame))
     return file
@@ -122,7 +121,11 @@ def test_a_video_file_is_a_camera(tmp_path, name):
 
 @pytest.mark.parametrize(("rotation", "shape", "corner"), [(90, 96, (-4, 4)), (180, 64, (-4, -4)), (-90, 96, (4, -4))])
 def test_the_rotation_flag_is_followed(tmp_path, rotation, shape, corner):
-    instants, _ = read(write_video(tmp_path / "phone.mov", "libx265", rotation))
+    data = bytearray(write_video(tmp_path / "phone.mov", "libx265").read_bytes())
+    cos, sin = (round(65536 * part(np.radians(rotation))) for part in (np.cos, np.sin))  # anticlockwise
+    struct.pack_into(">5i", data, data.index(b"tkhd") + 44, cos, -sin, 0, sin, cos)
+    (tmp_path / "phone.mov").write_bytes(data)
+    instants, _ = read(tmp_path / "phone.mov")
     for instant in instants[0], instants[-1]:
         assert len(instant.frames[0].image) == shape
         assert instant.frames[0].image[corner].min() > 240

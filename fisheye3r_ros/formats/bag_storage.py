@@ -15,7 +15,8 @@ import numpy as np
 from rosbags.rosbag1 import Reader as Ros1Reader
 from rosbags.rosbag2.storage_mcap import McapReader
 
-from fisheye3r_ros.formats.bag_scans import McapScan, Ros1Scan, Scan, SqliteScan, zstd
+from fisheye3r_ros.formats.bag_scans import McapScan, Ros1Scan, Scan, zstd
+from fisheye3r_ros.formats.bag_sqlite import SqliteScan
 
 Record = tuple[str, int, bytes]  # topic, time of recording in nanoseconds, serialised message
 
