@@ -2,46 +2,19 @@
 
 import json
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 
 import cv2
 import numpy as np
 import pytest
+from commands import fisheye3r, path_error, read_trajectory, succeed
 from plyfile import PlyData
 from recordings import compressed_image, flat, write_bag
 
 from fisheye3r_ros.formats import scene_bag
 from fisheye3r_ros.formats.images import write_image
-from fisheye3r_ros.geometry.transforms import fit_similarity, from_quaternion, invert, length, to_step, transform
+from fisheye3r_ros.geometry.transforms import invert, length, to_step
 from fisheye3r_ros.samples import load_sample
-
-
-def fisheye3r(*arguments, cwd=None, before=""):
-    program = f"{before}\nfrom fisheye3r_ros.cli import main; main()"
-    return subprocess.run(
-        [sys.executable, "-c", program, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, check=False
-    )
-
-
-def succeed(*arguments, **options):
-    result = fisheye3r(*arguments, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
-def read_trajectory(out, camera):
-    rows = np.loadtxt(out / "trajectory" / f"{camera}.tum")
-    return rows[:, 0], from_quaternion(rows[:, 1:4], rows[:, 4:])
-
-
-def path_error(out, views):
-    """The position error after a similarity, as a share of the path's length, and the scale of that similarity."""
-    true = np.array([view.world_from_camera[:3, 3] for view in views])
-    estimated = read_trajectory(out, views[0].camera)[1][:, :3, 3]
-    scale, pose = fit_similarity(estimated, true)
-    return length(transform(pose, scale * estimated) - true).mean() / length(np.diff(true, axis=0)).sum(), scale
 
 
 def test_a_calibrated_bag_gives_a_metric_map(tmp_path):
@@ -130,6 +103,9 @@ def test_blank_images_are_a_failure_with_a_report(tmp_path):
         ("bag --cameras rear", "no camera or image topic 'rear'. Choose from: left (/left/image_raw/compressed)"),
         ("bag --config typo.yaml", "Did you mean 'backbone'?"),
         ("bag --calibration nothing.yaml", "Cannot read nothing.yaml: No such file"),
+        ("bag --export pcd --export las", "Cannot export 'las'"),
+        ("bag --load-map typo.yaml", "typo.yaml is not a saved map"),
+        ("bag --start 60", "past the end"),
         pytest.param("bag --backbone colmap", "compact", marks=pytest.mark.slow),
     ],
 )

@@ -10,6 +10,7 @@ from fisheye3r_ros.cli.check import check
 from fisheye3r_ros.cli.demo import demo
 from fisheye3r_ros.cli.distill import distill
 from fisheye3r_ros.cli.fetch import fetch
+from fisheye3r_ros.cli.inspect import inspect
 from fisheye3r_ros.cli.map import map_command
 from fisheye3r_ros.errors import Fisheye3RError
 
@@ -22,6 +23,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("map")(map_command)
+app.command()(inspect)
 app.command()(distill)
 app.command()(check)
 app.command()(fetch)

@@ -75,7 +75,7 @@ def map_command(
         map_fleet(inputs, out, _as_flags(common), overwrite, scheduler)
         return
 
-    with open_recording(inputs[0], chosen.input) as recording:
+    with open_recording(inputs[0], chosen.input, start=start, duration=duration) as recording:
         if cameras:  # the config may speak of cameras that the flag leaves out
             chosen = replace(chosen, mapping=chosen.mapping.among(recording.cameras))
         source = {"input": str(inputs[0].resolve()), "start": start, "duration": duration}

@@ -15,7 +15,7 @@ from fisheye3r_ros.formats.topics import file_name
 from fisheye3r_ros.formats.trajectory import Trajectory
 from fisheye3r_ros.frames import Frame
 from fisheye3r_ros.geometry.cloud import Cloud
-from fisheye3r_ros.geometry.lens import KannalaBrandt, Lens, Pinhole, fit_lens
+from fisheye3r_ros.geometry.lens import KannalaBrandt, Lens, Pinhole, as_equidistant
 from fisheye3r_ros.geometry.transforms import invert, to_quaternion
 
 MAX_POINTS = 1_000_000
@@ -62,8 +62,7 @@ def _image_name(camera: str, stamp: int) -> str:
 
 def _camera(number: int, lens: Lens) -> bytes:
     if type(lens) not in (Pinhole, KannalaBrandt):
-        rays = lens.rays(64, 64)
-        lens = fit_lens(rays, lens.width, lens.height, rays[..., 2] > 0, terms=4)  # COLMAP sees only ahead
+        lens = as_equidistant(lens)
     distortion = np.trim_zeros(np.array(lens.distortion, float), "b")
     if isinstance(lens, KannalaBrandt):
         model, terms = _OPENCV_FISHEYE, 4

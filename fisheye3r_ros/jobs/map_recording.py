@@ -66,7 +66,8 @@ class MapJob:
         try:
             with self._checkpoints.claimed():
                 mapper = self._mapper(model)
-                for instant in read_instants(self.recording, self._config.mapping.sync_tolerance):  # AFTER
+                after = mapper.resume_stamp if self._checkpoints.resumable else None
+                for instant in read_instants(self.recording, self._config.mapping.sync_tolerance, after=after):
                     mapper.add(instant)
                     self._done += len(instant.frames)
                     progress(self._done)
@@ -97,7 +98,8 @@ class MapJob:
         recording = self.recording
         mapper = Mapper(model, list(recording.cameras), self._config.mapping, keep_depth=self._save_depth)
         for camera in recording.cameras:
-            mapper.calibrate(camera, recording.lenses.get(camera), recording.mounts.get(camera))
+            lens, mount = recording.lenses.get(camera), recording.mounts.get(camera)
+            mapper.calibrate(camera, lens, mount, recording.masks.get(camera))
         if self._checkpoints.resumable:
             state = self._checkpoints.restore(mapper)
             self._done, self._started = state["frames"], self._started - state["seconds"]

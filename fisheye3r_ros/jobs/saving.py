@@ -6,14 +6,16 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fisheye3r_ros.errors import Fisheye3RError
+from fisheye3r_ros.formats.calibration_writer import write_calibration
 from fisheye3r_ros.formats.images import write_image
-from fisheye3r_ros.formats.output_folder import REPORT, check_output, replacing
+from fisheye3r_ros.formats.output_folder import CALIBRATION, REPORT, check_output, replacing
 from fisheye3r_ros.formats.ply import write_ply
 from fisheye3r_ros.formats.saved_map import SAVED_MAP, open_saved_map, saved_map_file, write_saved_map
 from fisheye3r_ros.formats.topics import file_name
@@ -21,7 +23,7 @@ from fisheye3r_ros.formats.trajectory import Trajectory
 from fisheye3r_ros.formats.tum import write_tum
 from fisheye3r_ros.frames import Frame
 from fisheye3r_ros.geometry.cloud import Cloud
-from fisheye3r_ros.geometry.lens import describe_lens
+from fisheye3r_ros.geometry.lens import as_plumb_bob, describe_lens
 from fisheye3r_ros.jobs.exports import chosen_exports, write_exports
 from fisheye3r_ros.jobs.preview import View, render_preview
 from fisheye3r_ros.mapping.results import CameraSummary, DepthImage, Segment
@@ -67,10 +69,13 @@ def save_map(
     segments = mapper.finish() or [Segment([], Cloud())]
     if not segments[0].placements and (folder / REPORT).exists():
         raise Fisheye3RError(f"No frame could be placed, so the earlier map in {folder} was kept.")
-    cameras, warnings = mapper.summary(), [*warnings, *model.warnings, *mapper.warnings]
+    cameras = {name: _in_a_familiar_model(camera) for name, camera in mapper.summary().items()}
+    warnings = [*warnings, *model.warnings, *mapper.warnings]
     lenses = {name: camera.lens for name, camera in cameras.items() if camera.lens}
     with replacing(folder, overwrite, keep_earlier) as root:
         # RECORDS write_saved_map(root / SAVED_MAP, mapper.records())
+        mounts = {name: camera.mount for name, camera in cameras.items() if camera.mount is not None}
+        write_calibration(root / CALIBRATION, lenses, mounts, metric=mapper.metric)
         places = [root, *(root / "segments" / str(index) for index in range(1, len(segments)))]
         shown = [_Shortlist() for _ in segments]
         for depth in mapper.depth_images():
@@ -120,6 +125,11 @@ class _Shortlist:
         fractions = (0.1, 0.5, 0.9) if len(cameras) == 1 else (0.3,)
         chosen = [kept[index] for kept in cameras for index in sorted({int(f * len(kept)) for f in fractions})]
         return [(depth.camera, depth.image, depth.range) for depth in chosen if depth.image is not None]
+
+
+def _in_a_familiar_model(camera: CameraSummary) -> CameraSummary:
+    """Every lens is estimated as a fisheye, but most tools want a perspective one as plumb_bob."""
+    return replace(camera, lens=as_plumb_bob(camera.lens)) if camera.lens and not camera.calibrated else camera
 
 
 def _trajectories(segment: Segment) -> dict[str, Trajectory]:
