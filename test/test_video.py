@@ -98,6 +98,18 @@ def test_a_damaged_packet_gives_no_smeared_frames(tmp_path):
     assert "damaged" in recording.warnings[0]
 
 
+@pytest.mark.parametrize(("lost", "resumed"), [(11, 20), (20, 30)])  # a frame that others build on, and a keyframe
+@pytest.mark.parametrize(("encoder", "encoding"), [("libx264", "h264"), ("libx265", "h265")])
+def test_frames_that_build_on_a_lost_packet_are_left_out(tmp_path, encoder, encoding, lost, resumed):
+    records = [
+        ("/video", SECOND + place, message("foxglove", encoding, *p)) for place, p in enumerate(packets(encoder))
+    ]
+    instants, recording = read(write_bag(tmp_path / "bag", records[:lost] + records[lost + 1 :]))
+    numbers = numbered(instants, 100 * SECOND)
+    assert [number for number in numbers if number >= lost] == list(range(resumed, COUNT))
+    assert "lost or damaged" in recording.warnings[0]
+
+
 def test_another_codec_is_refused_by_name():
     with pytest.raises(Fisheye3RError, match=r"'vp9'.*H\.264 and H\.265"):
         Decoder().add(message("foxglove", "vp9", 0, b"1"), 1)
