@@ -59,8 +59,9 @@ test-oldest: .venv/.tools
 
 # Every dependency has a stable wheel for a Jetson on Humble.
 resolve-aarch64: .venv/.tools
-	$(BIN)/uv pip compile --quiet setup.py --extra fleet --python-version 3.10 --python-platform aarch64-manylinux_2_35 \
-		--only-binary :all: --no-binary fisheye3r_ros --prerelease disallow > /dev/null
+	$(BIN)/python -I -c 'import importlib.metadata as m; print(*m.requires("fisheye3r_ros"), sep="\n")' > .venv/needed.txt
+	$(BIN)/uv pip compile --quiet .venv/needed.txt --python-version 3.10 --python-platform aarch64-manylinux_2_35 \
+		--only-binary :all: --prerelease disallow > .venv/aarch64.txt
 
 lint: setup .venv/.tools
 	$(BIN)/ruff check .
