@@ -1,54 +1,92 @@
-"""A point cloud of bounded size: one averaged point per voxel."""
+"""Fusing points: one averaged point per voxel, in memory or tile by tile through a file."""
 
 from __future__ import annotations
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from fisheye3r_ros.geometry.cloud import Cloud
 
 AXIS_BITS = 21
-GROWTH = 1.3  # of the voxel edge; a surface then needs 60% of the voxels
+TILE = 256  # voxels along an edge
+BATCH = 1_000_000  # points in memory at a time
+ROW = np.dtype([("points", np.float32, 3), ("colours", np.uint8, 3), ("cameras", np.uint8)])
 
 
-class VoxelMap:
-    """Voxels grow when there would be more than `limit`. Arrays are replaced, never changed, so copies are cheap."""
+def fused(cloud: Cloud, size: float) -> Cloud:
+    """The mean position and colour in each voxel."""
+    return _means(cloud, np.ones(len(cloud)), size)[0]
 
-    def __init__(self, size: float, limit: int) -> None:
-        self.size, self.limit = size, limit
-        self._clear()
 
-    def _clear(self) -> None:
-        self._keys = np.empty(0, np.int64)  # sorted
-        self._means = np.empty((0, 6), np.float32)  # position and colour
-        self._weights = np.empty(0, np.float32)
-        self._cameras = np.empty(0, np.uint8)
+def fused_on_disk(clouds: Iterable[Cloud], size: float) -> Cloud:
+    """The same for any number of points. The result is backed by a file that has no name."""
+    with tempfile.TemporaryFile() as sorted_file, tempfile.TemporaryFile() as result:
+        runs: dict[int, list[tuple[int, int]]] = defaultdict(list)  # each tile's offsets and lengths in the file
+        for batch in _batches(clouds):
+            order, tiles, starts = _grouped(_keys(batch.points, size, TILE))
+            for tile, rows in zip(tiles.tolist(), np.split(_rows(batch).take(order), starts[1:]), strict=True):
+                runs[tile].append((sorted_file.tell(), sorted_file.write(rows.tobytes())))
 
-    def add(self, cloud: Cloud) -> None:
-        values = np.concatenate([cloud.points, cloud.colours], 1, dtype=np.float32)
-        self._merge(values, np.ones(len(cloud), np.float32), cloud.cameras)
-        while len(self._keys) > self.limit:
-            held = self._means, self._weights, self._cameras
-            self._clear()
-            self.size *= GROWTH
-            self._merge(*held)
+        def read(offset: int, count: int) -> Cloud:
+            sorted_file.seek(offset)
+            return _cloud(np.frombuffer(sorted_file.read(count), ROW))
 
-    def cloud(self) -> Cloud:
-        return Cloud(self._means[:, :3].copy(), self._means[:, 3:].round().astype(np.uint8), self._cameras)
+        for places in runs.values():
+            cloud, weights = Cloud(), np.empty(0)
+            for batch in _batches(read(*place) for place in places):
+                cloud, weights = _means(Cloud.joined([cloud, batch]), np.r_[weights, np.ones(len(batch))], size)
+            result.write(_rows(cloud).tobytes())
+        result.flush()
+        return _cloud(np.asarray(np.memmap(result, ROW, "r"))) if runs else Cloud()
 
-    def _merge(self, values: np.ndarray, weights: np.ndarray, cameras: np.ndarray) -> None:
-        x, y, z = np.floor(values[:, :3] / self.size).astype(np.int64).T & ((1 << AXIS_BITS) - 1)
-        keys, voxel = np.unique((x << 2 * AXIS_BITS) | (y << AXIS_BITS) | z, return_inverse=True)
-        total = np.bincount(voxel, weights)
-        means = np.stack([np.bincount(voxel, column * weights) / total for column in values.T], 1)
-        seen_by = np.empty(len(keys), np.uint8)
-        seen_by[voxel] = cameras
 
-        slots = np.searchsorted(self._keys, keys)
-        new = np.append(self._keys, -1)[slots] != keys
-        self._keys = np.insert(self._keys, slots[new], keys[new])
-        self._means = np.insert(self._means, slots[new], 0, axis=0)
-        self._weights = np.insert(self._weights, slots[new], 0)
-        self._cameras = np.insert(self._cameras, slots[new], seen_by[new])
-        slots = np.searchsorted(self._keys, keys)
-        self._weights[slots] += total
-        self._means[slots] += (means - self._means[slots]) * (total / self._weights[slots])[:, None]
+def _means(cloud: Cloud, weights: np.ndarray, size: float) -> tuple[Cloud, np.ndarray]:
+    if not len(cloud):
+        return cloud, weights
+    order, _, starts = _grouped(_keys(cloud.points, size))
+    voxel = np.empty(len(cloud), int)
+    voxel[order] = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(cloud)))
+    total = np.bincount(voxel, weights)
+    points, colours = (
+        np.stack([np.bincount(voxel, column * weights) / total for column in values.T], 1, dtype=np.float32)
+        for values in (cloud.points, cloud.colours)
+    )
+    return Cloud(points, colours.round().astype(np.uint8), cloud.cameras[order[starts]]), total
+
+
+def _keys(points: np.ndarray, size: float, voxels: int = 1) -> np.ndarray:
+    """A number for each cube of that many voxels a side."""
+    x, y, z = (np.floor(points / np.float32(size)).astype(np.int64).T // voxels) & ((1 << AXIS_BITS) - 1)
+    return (x << 2 * AXIS_BITS) | (y << AXIS_BITS) | z
+
+
+def _grouped(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The order that sorts the keys, the distinct ones, and where each of those starts in that order."""
+    order = keys.argsort()
+    starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    return order, keys[order[starts]], starts
+
+
+def _batches(clouds: Iterable[Cloud]) -> Iterator[Cloud]:
+    batch, count = [], 0
+    for cloud in clouds:
+        batch.append(cloud)
+        count += len(cloud)
+        if count >= BATCH:
+            yield Cloud.joined(batch)
+            batch, count = [], 0
+    if count:
+        yield Cloud.joined(batch)
+
+
+def _rows(cloud: Cloud) -> np.ndarray:
+    rows = np.empty(len(cloud), ROW)
+    rows["points"], rows["colours"], rows["cameras"] = cloud.points, cloud.colours, cloud.cameras
+    return rows
+
+
+def _cloud(rows: np.ndarray) -> Cloud:
+    return Cloud(rows["points"], rows["colours"], rows["cameras"])

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from fisheye3r_ros.config import MappingConfig
+from fisheye3r_ros.config import MAX_CAMERAS, MappingConfig
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.frames import Frame
 from fisheye3r_ros.geometry.grids import Size, shrunk
 from fisheye3r_ros.geometry.lens import Equirectangular, Lens
+from fisheye3r_ros.mapping.body import Body
 from fisheye3r_ros.mapping.results import CameraSummary
 
-MAX_CAMERAS = 32
 MIN_SIDE = 48
 WORKING_AREA = 410_000  # pixels; larger images are shrunk, so tolerances in pixels mean the same for every camera
 FOOTPRINT_AREA = 20_000
@@ -28,7 +28,7 @@ class Picture:
 
     rgb: np.ndarray
     grey: np.ndarray
-    footprint: np.ndarray  # a coarse grid: 1 where the lens forms an image
+    footprint: np.ndarray  # a coarse grid: 1 where the lens forms an image that no mask hides
 
     @property
     def size(self) -> Size:
@@ -42,9 +42,13 @@ class Camera:
         self.input_size: Size = (0, 0)
         self.given_lens: Lens | None = None
         self.given_mount: np.ndarray | None = None
+        self.given_mask: np.ndarray | None = None  # True where the image is to be used, at any resolution
+        self.doubted = False  # the images contradict the given lens
         self.declared_fisheye = fisheye
         self.solved_lens: Lens | None = None  # once motion has tested it
         self.votes: list[float] = []  # the classifier's, on the first few keyframes
+        self.lit: np.ndarray | None = None  # a coarse grid: 1 where the lens forms an image
+        self.body = Body()
         self._brightest: np.ndarray | None = None
 
     @property
@@ -58,20 +62,20 @@ class Camera:
             return None
         if self.panorama:
             return Equirectangular.whole_sphere(*self.size)
-        return self.given_lens.resized(*self.size) if self.given_lens else None
+        return self.given_lens.resized(*self.size) if self.given_lens and not self.doubted else None
 
     @property
     def fisheye(self) -> bool | None:
         """The user's word, else that of the given or solved lens, else the classifier's."""
         if self.declared_fisheye is not None:
             return self.declared_fisheye
-        if lens := self.given_lens or self.solved_lens:
+        if lens := (None if self.doubted else self.given_lens) or self.solved_lens:
             return lens.is_fisheye
         return bool(np.mean(self.votes) > 0.5) if self.votes else None
 
-    def summary(self, estimated: Lens | None) -> CameraSummary:
+    def summary(self, estimated: Lens | None, mount: np.ndarray | None) -> CameraSummary:
         lens = self.lens or estimated
-        return CameraSummary(self.fisheye, self.frames, lens and lens.resized(*self.input_size), bool(self.lens))
+        return CameraSummary(self.fisheye, self.frames, lens and lens.resized(*self.input_size), bool(self.lens), mount)
 
     def refusal(self, frame: Frame) -> str | None:
         """Why a frame cannot be this camera's. Another resolution of the same picture can."""
@@ -88,17 +92,29 @@ class Camera:
         self.frames += 1
         rgb = cv2.resize(frame.image, self.size, interpolation=cv2.INTER_AREA)
         grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
-        return Picture(rgb, grey, self._footprint(grey))
+        self.lit = self._image_circle(grey)
+        return Picture(rgb, grey, self.lit * ~self.hidden(self.lit.shape))
 
-    def _footprint(self, grey: np.ndarray) -> np.ndarray:
+    def hidden(self, shape: tuple[int, ...]) -> np.ndarray:
+        """The cells of a grid that the given mask or the vehicle's body covers, even in part."""
+        hidden = np.zeros(shape, bool)
+        for mask in (None if self.given_mask is None else ~self.given_mask, self.body.mask):
+            if mask is not None:
+                hidden |= cv2.resize(mask * np.uint8(255), shape[::-1], interpolation=cv2.INTER_AREA) > 0
+        return hidden
+
+    def masked(self, ranges: np.ndarray) -> np.ndarray:
+        return np.where(self.hidden(ranges.shape), np.float32(np.nan), ranges)
+
+    def _image_circle(self, grey: np.ndarray) -> np.ndarray:
         """The convex hull of all that has ever been lit: dark things inside the image circle stay in."""
         small = cv2.medianBlur(cv2.resize(grey, shrunk(self.size, FOOTPRINT_AREA)), 5)
         self._brightest = small if self._brightest is None else np.maximum(self._brightest, small)
-        footprint = np.zeros_like(small)
+        hull = np.zeros_like(small)
         lit = cv2.findNonZero((self._brightest > min(UNLIT, self._brightest.mean() / 2)).astype(np.uint8))
         if lit is not None:
-            cv2.fillConvexPoly(footprint, cv2.convexHull(lit), (1,))
-        return cv2.erode(footprint, np.ones((5, 5), np.uint8))
+            cv2.fillConvexPoly(hull, cv2.convexHull(lit), (1,))
+        return cv2.erode(hull, np.ones((5, 5), np.uint8))
 
 
 def make_cameras(names: Sequence[str], config: MappingConfig) -> dict[str, Camera]:

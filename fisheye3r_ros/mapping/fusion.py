@@ -1,133 +1,143 @@
-"""The points of one segment. They stay with their keyframes, so the voxel map follows every adjustment.
-
-Work is put off until points are asked for: a recording gets its dense depth once, from the final poses.
-"""
+"""The dense map of one segment. Depth stays with its keyframe, in memory or on the shelf, so the map follows them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from copy import copy
+from functools import partial
 
 import numpy as np
 
 from fisheye3r_ros.config import MappingConfig
 from fisheye3r_ros.geometry.cloud import Cloud
 from fisheye3r_ros.geometry.transforms import length
-from fisheye3r_ros.geometry.voxels import VoxelMap
-from fisheye3r_ros.mapping.dense import View, confirmed, seen_from, sharpened
+from fisheye3r_ros.geometry.voxels import fused, fused_on_disk
+from fisheye3r_ros.mapping.body_evidence import body_evidence
+from fisheye3r_ros.mapping.carving import Witness
+from fisheye3r_ros.mapping.depth_images import depth_images
 from fisheye3r_ros.mapping.graph import Graph
+from fisheye3r_ros.mapping.nearby import Nearby
+from fisheye3r_ros.mapping.occupancy import OccupancyGrid, draw_grid
 from fisheye3r_ros.mapping.results import DepthImage, Placement
+from fisheye3r_ros.mapping.scan import DEPTH, to_record
+from fisheye3r_ros.mapping.scanner import Scanner
+from fisheye3r_ros.mapping.survey import Survey
+from fisheye3r_ros.mapping.sweeps import REACH, sweep_of
 from fisheye3r_ros.mapping.tracks import Shot
 
 VOXEL_SHARE = 0.008  # of the scene's median range
-BASELINES = (0.04, 0.12)  # at which partner views are sought on either side, in median ranges
-
-Key = tuple[Shot, str]
+LIVE_CELLS = 2048  # along a side of the live grid
 
 
 class Fusion:
+    _drafts: Scanner | None  # for `record`, until the map next changes
+
     def __init__(self, graph: Graph, config: MappingConfig) -> None:
         self._graph, self._config = graph, config
-        self._views: dict[Key, View] = {}
-        self._ranges: dict[Key, np.ndarray] = {}  # in units of the surface's median range, which adjustments change
-        self._retired: VoxelMap | None = None
-        self._voxels: VoxelMap | None = None
-        self._fused: set[Key] = set()
+        self._begin()
+
+    def observe(self, shots: Sequence[Shot]) -> None:
+        """New keyframes have been placed: look in them for the vehicle's own body."""
+        self._drafts = None
+        for shot in shots if self._config.refine else ():
+            for name in self._scanner.cameras(shot):
+                camera, (before, _) = self._graph.rig.cameras[name], self._scanner.sides(shot, name)
+                if before and camera.lit is not None:
+                    earlier, later = self._scanner.view(before[0], name), self._scanner.view(shot, name)
+                    if camera.body.learn(*body_evidence(earlier, later, camera), camera.lit):
+                        self.moved(False)
 
     def moved(self, redo: bool) -> None:
-        """Keyframes have moved. With `redo`, their depth is worked out again too."""
-        self._voxels = None
-        self._views.clear()
+        """Keyframes have moved. With `redo`, the depth of the active ones is worked out again too."""
         if redo:
-            self._ranges.clear()
-
-    def cloud_of(self, shots: Sequence[Shot]) -> Cloud:
-        voxels = self._empty()
-        voxels.add(Cloud.joined([Cloud(), *map(self._points, self._keys(shots))]))
-        return voxels.cloud()
-
-    def cloud(self) -> Cloud:
-        if self._voxels is None:
-            self._voxels, self._fused = copy(self._retired) or self._empty(), set()
-        waiting = [key for key in self._keys(self._graph.keyframes) if key not in self._fused]
-        for start in range(0, len(waiting), 24):
-            self._voxels.add(Cloud.joined(map(self._points, waiting[start : start + 24])))
-        self._fused.update(waiting)
-        return self._voxels.cloud()
-
-    def retire(self, shots: Sequence[Shot]) -> None:
-        """Fix these keyframes' points for good."""
-        keys = self._keys(shots)
-        if keys:
-            self._retired = self._retired or self._empty()
-            self._retired.add(Cloud.joined(map(self._points, keys)))
-        if not self._fused.issuperset(keys):
-            self._voxels = None
-        for shot in shots:
-            self.forget(shot, shot.surfaces)
+            self._begin()
+        self._drafts = None
+        self._clouds.outdate()
+        self._sweeps.outdate()
+        for shot in self._graph.keyframes:
+            self._witnesses.pop(shot.instant, None)
 
     def forget(self, shot: Shot, cameras: Iterable[str]) -> None:
-        """These views are gone. Voxels that they have filled stay until the next adjustment."""
-        for key in ((shot, camera) for camera in cameras):
-            self._views.pop(key, None)
-            self._ranges.pop(key, None)
-            self._fused.discard(key)
+        """These views are gone."""
+        self._scanner.forget(shot, cameras)
+        self._witnesses.pop(shot.instant, None)
+        self._clouds.drop(shot.instant)
+        self._sweeps.drop(shot.instant)
 
-    def depth_images(self, shot: Shot, placements: Sequence[Placement], segment: int) -> Iterator[DepthImage]:
-        """A keyframe's own depth, or that of the nearest keyframe seen from where the frame was taken."""
-        for placement in placements:
-            camera = placement.camera
-            if sources := [other for other in self._graph.keyframes if camera in other.surfaces]:
-                source = min(sources, key=lambda other: abs(other.instant - shot.instant))
-                ranges, view = self._confirmed((source, camera)), self._plain((source, camera))
-                if source is shot:
-                    yield DepthImage(camera, placement.stamp, segment, ranges, view.surface.colours)
-                else:
-                    yield DepthImage(
-                        camera, placement.stamp, segment, seen_from(view, ranges, placement.map_from_camera)
-                    )
+    def retire(self, shots: Sequence[Shot]) -> None:
+        """Put these keyframes' depth on the shelf."""
+        survey = self._survey(live=True)
+        for shot in shots:
+            if scans := self._scanner.scans(shot):
+                self._graph.shelf[shot.instant, DEPTH] = to_record(scans)
+        self._scanner.retire(shots)
+        for shot in shots:
+            self._clouds.check_unit(survey, shot.instant)
+            self._sweeps.check_unit(survey, shot.instant)
 
-    def _keys(self, shots: Sequence[Shot]) -> list[Key]:
-        estimate = self._graph.estimate
-        placed = [shot for shot in shots if shot.instant in estimate.poses]
-        return [(shot, camera) for shot in placed for camera in shot.surfaces if camera in estimate.mounts]
+    def record(self, shot: Shot) -> dict[str, np.ndarray] | None:
+        """What retiring would store now. This leaves no trace in later results."""
+        self._drafts = self._drafts or self._scanner.copy()
+        scans = self._drafts.scans(shot)
+        return to_record(scans) if scans else None
 
-    def _empty(self) -> VoxelMap:
-        nearness = np.median([surface.typical for shot in self._graph.keyframes for surface in shot.surfaces.values()])
-        return VoxelMap(self._config.voxel_size or VOXEL_SHARE / float(nearness), self._config.max_voxels)
+    def cloud_of(self, shots: Sequence[Shot]) -> Cloud:
+        """All that some active keyframes show, passers-by included."""
+        survey, poses = self._survey(live=True), self._graph.estimate.poses
+        size, keyframes = self._voxel_size(survey), [shot.instant for shot in shots if shot.instant in survey.active]
+        clouds = [survey.points(k, survey.scans(k), size)[0].moved(poses[k]) for k in keyframes]
+        return fused(Cloud.joined([Cloud(), *clouds]), size)
 
-    def _plain(self, key: Key) -> View:
-        (shot, camera), estimate = key, self._graph.estimate
-        return View(shot.surfaces[camera], estimate.lenses[camera], estimate.map_from_camera(camera, shot.instant))
+    def cloud(self) -> Cloud:
+        """The live map: at most `max_voxels` points, from the keyframes nearest to the newest."""
+        survey, limit = self._survey(live=True), self._config.max_voxels
+        if not survey.poses:
+            return Cloud()
+        parts = [cloud.moved(survey.poses[k]) for k, cloud in self._clouds.parts(survey, limit).items()]
+        cloud = fused(Cloud.joined(parts), self._voxel_size(survey))
+        if len(cloud) <= limit:
+            return cloud
+        return cloud[np.argpartition(length(cloud.points - survey.poses[max(survey.poses)][:3, 3]), limit)[:limit]]
 
-    def _partners(self, key: Key) -> list[Key]:
-        """The same camera's keyframes, before and after, that are far enough off to show parallax."""
-        shot, camera = key
-        line = [other for other in self._graph.keyframes if camera in other.surfaces]
-        places = np.array([self._graph.estimate.map_from_camera(camera, other.instant)[:3, 3] for other in line])
-        here = line.index(shot)
-        distances = length(places - places[here]) * shot.surfaces[camera].typical
-        partners = []
-        for side in (iter(range(here - 1, -1, -1)), iter(range(here + 1, len(line)))):
-            found = (next((i for i in side if distances[i] > baseline), None) for baseline in BASELINES)
-            partners += [(line[i], camera) for i in found if i is not None]
-        return partners
+    def whole_cloud(self) -> Cloud:
+        """Every keyframe's points, backed by a file."""
+        survey = self._survey(live=False)
+        clouds = (self._carved(survey, keyframe).moved(pose) for keyframe, pose in survey.poses.items())
+        return fused_on_disk(clouds, self._voxel_size(survey))
 
-    def _sharp(self, key: Key) -> View:
-        if key not in self._views:
-            partners = self._partners(key) if self._config.refine else []
-            self._views[key] = sharpened(self._plain(key), [self._plain(partner) for partner in partners])
-        return self._views[key]
+    def grid(self, whole: bool) -> OccupancyGrid | None:
+        """Of the whole map, or of the part around the newest keyframe. None unless the map is metric."""
+        survey, config = self._survey(live=not whole), self._config
+        if not self._graph.metric or not survey.poses:
+            return None
+        if whole:
+            places = np.array([pose[:2, 3] for pose in survey.poses.values()])
+            sweeps = ((sweep_of(config, survey, keyframe), pose) for keyframe, pose in survey.poses.items())
+            return draw_grid(sweeps, places.min(0) - REACH, places.max(0) + REACH, config.grid_resolution)
+        here, half = survey.poses[max(survey.poses)][:2, 3], LIVE_CELLS * config.grid_resolution / 2
+        near = [(sweep, survey.poses[k]) for k, sweep in self._sweeps.parts(survey, config.max_voxels).items()]
+        return draw_grid(near, here - half, here + half, config.grid_resolution)
 
-    def _confirmed(self, key: Key) -> np.ndarray:
-        unit = 1 / key[0].surfaces[key[1]].typical
-        if key not in self._ranges:
-            self._ranges[key] = confirmed(self._sharp(key), list(map(self._sharp, self._partners(key)))) / unit
-        return self._ranges[key] * unit
+    def depth_images(self, placements: Iterable[Placement], segment: int) -> Iterator[DepthImage]:
+        """Of any frames, in time order."""
+        return depth_images(self._survey(live=False), placements, segment)
 
-    def _points(self, key: Key) -> Cloud:
-        ranges, view = self._confirmed(key), self._plain(key)
-        points = view.rays * ranges[..., None]
-        keep = np.isfinite(points[..., 0])
-        index = np.full(keep.sum(), list(self._graph.rig.cameras).index(key[1]), np.uint8)
-        return Cloud(points[keep], view.surface.colours[keep], index).moved(view.map_from_camera)
+    def keyframe_depth(self, shots: Sequence[Shot], segment: int) -> list[DepthImage]:
+        """The pictures of active keyframes, with their own depth."""
+        scans = [scan for shot in shots for scan in self._scanner.scans(shot)]
+        return [DepthImage(scan.camera, scan.stamp, segment, scan.ranges, scan.colours) for scan in scans]
+
+    def _begin(self) -> None:
+        self._scanner = Scanner(self._graph, self._config.refine)
+        self._drafts = None
+        self._witnesses: dict[int, list[Witness]] = {}
+        self._clouds, self._sweeps = Nearby(self._carved), Nearby(partial(sweep_of, self._config))
+
+    def _survey(self, live: bool) -> Survey:
+        return Survey(self._graph, self._scanner, self._witnesses, live)
+
+    def _voxel_size(self, survey: Survey) -> float:
+        return self._config.voxel_size or VOXEL_SHARE * survey.median_range
+
+    def _carved(self, survey: Survey, keyframe: int) -> Cloud:
+        cloud, cell_sizes = survey.points(keyframe, survey.scans(keyframe), self._voxel_size(survey))
+        return cloud[survey.surviving(keyframe, cloud.points, cell_sizes)]

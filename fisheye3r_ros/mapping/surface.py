@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -27,8 +28,15 @@ class Surface:
     @property
     def typical(self) -> float:
         """The median inverse range."""
-        some = self.inverse_range[::4, ::4][self.valid[::4, ::4]]
-        return float(np.median(some if len(some) else self.inverse_range))
+        return 1 / self.range_at(0.5)
+
+    def range_at(self, quantile: float) -> float:
+        return float(self._some_ranges[int(quantile * len(self._some_ranges))])
+
+    @cached_property
+    def _some_ranges(self) -> np.ndarray:
+        valid = self.valid[::6, ::6]
+        return np.sort(1 / self.inverse_range[::6, ::6][valid | ~valid.any()])
 
     def at(self, pixels: np.ndarray) -> np.ndarray:
         return nearest(self.inverse_range, pixels, self.size, 0)

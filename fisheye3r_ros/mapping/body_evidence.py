@@ -1,0 +1,47 @@
+"""Telling the vehicle from the scene in one step of a camera.
+
+Each cell of the later picture is sought in the earlier one twice: at the same place, and where the step says that it
+was. Sky, blank road, lane markings and the far end of a street fit both, and so say nothing.
+"""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+from fisheye3r_ros.geometry.grids import bilinear, resized
+from fisheye3r_ros.mapping.cameras import Camera
+from fisheye3r_ros.mapping.view import View, cells_of, looked_up
+
+ALIKE = 0.35  # a mismatch, where unrelated textures score about 1
+NOISE = 2.0  # grey levels
+WINDOW = (5, 5)
+
+
+def body_evidence(earlier: View, later: View, camera: Camera) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The cells that stayed put though the scene would have moved, those that changed, and where the scene passed."""
+    assert camera.lit is not None
+    lit, surface = cv2.erode(camera.lit, np.ones(WINDOW, np.uint8)), later.surface
+    before, now = (_detail(view.surface.colours, lit.shape) for view in (earlier, later))
+    # The body is near. A guess that anything else is near would turn far mountains into a body.
+    nearness = resized(surface.inverse_range, lit.shape)
+    nearness = np.where(camera.hidden(lit.shape), 2 * surface.typical, nearness)
+    near = nearness > surface.typical
+    cells = cells_of(later.points_in(earlier, nearness * near), earlier.lens, lit.shape)
+    in_place, moved = _mismatch(now, before), _mismatch(now, bilinear(before, cells))
+    inside, traced = lit > 0, looked_up(lit, cells) > 0
+    contrast = cv2.blur(np.abs(now), WINDOW)
+    changed = inside & (contrast > NOISE / 2) & (in_place > 2 * ALIKE)
+    stayed = inside & (contrast > NOISE) & traced & (in_place < ALIKE) & (moved > in_place + ALIKE)
+    return stayed, changed, changed & ((moved < ALIKE) | ~near)
+
+
+def _detail(colours: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    grey = cv2.resize(cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY), shape[::-1], interpolation=cv2.INTER_AREA)
+    return cv2.GaussianBlur(grey.astype(np.float32), (0, 0), 0.6) - cv2.blur(grey.astype(np.float32), WINDOW)
+
+
+def _mismatch(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """One less the correlation."""
+    products, ours, theirs = (cv2.blur(a * b, WINDOW) for a, b in ((first, second), (first, first), (second, second)))
+    return 1 - products / np.sqrt(np.maximum(ours * theirs, 0) + 0.1)
