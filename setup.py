@@ -32,6 +32,7 @@ setup(
         "av>=14.1",
         "backports.zstd; python_version < '3.14'",
         "huggingface_hub",
+        "lz4",
         "matplotlib",
         "numpy",
         "opencv-python-headless",

@@ -16,7 +16,7 @@ from fisheye3r_ros.errors import Fisheye3RError
 
 SAVED_MAP = "map.f3r"
 VERSION = 1
-_HEADER, _FORMAT, _RECORDS = "header.json", "fisheye3r map", "records/"
+_HEADER, _FORMAT, _RECORDS = "header.json", "fisheye3r map", "map/"
 # What zip, JSON and NumPy raise on bytes that are not what they should be.
 _DAMAGE = BadZipFile, zlib.error, EOFError, LookupError, ValueError, TypeError, RuntimeError, OSError
 

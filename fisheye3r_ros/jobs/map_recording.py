@@ -66,16 +66,15 @@ class MapJob:
         try:
             with self._checkpoints.claimed():
                 mapper = self._mapper(model)
-                after = mapper.resume_stamp if self._checkpoints.resumable else None
-                for instant in read_instants(self.recording, self._config.mapping.sync_tolerance, after=after):
+                tolerance = self._config.mapping.sync_tolerance
+                for instant in read_instants(self.recording, tolerance, after=mapper.resume_stamp):
                     mapper.add(instant)
                     self._done += len(instant.frames)
                     progress(self._done)
                     stopping = stop is not None and stop.is_set()
                     # Before the slower saving, since whatever sent SIGTERM may soon send SIGKILL.
                     if stopping or self._checkpoints.due:
-                        state = {"frames": self._done, "seconds": self._seconds, "warnings": self.recording.warnings}
-                        pass  # RECORDS self._checkpoints.write(mapper, state)
+                        self._checkpoints.write(mapper, {"seconds": self._seconds, "warnings": self.recording.warnings})
                     if stopping:
                         return self._save(mapper, model, interrupted=True)
                 progress(self.recording.count)
@@ -96,14 +95,16 @@ class MapJob:
 
     def _mapper(self, model: Predictor) -> Mapper:
         recording = self.recording
-        mapper = Mapper(model, list(recording.cameras), self._config.mapping, keep_depth=self._save_depth)
+        mapper = Mapper(model, list(recording.cameras), self._config.mapping)
         for camera in recording.cameras:
             lens, mount = recording.lenses.get(camera), recording.mounts.get(camera)
             mapper.calibrate(camera, lens, mount, recording.masks.get(camera))
         if self._checkpoints.resumable:
             state = self._checkpoints.restore(mapper)
-            self._done, self._started = state["frames"], self._started - state["seconds"]
-            recording.warnings.extend(state["warnings"])
+            self._done = sum(camera.frames for camera in mapper.summary().values())
+            self._started -= state["seconds"]
+            for warning in state["warnings"]:
+                recording.warn(warning)
             logger.info("Resuming an unfinished run after %d of %d frames", self._done, recording.count)
         elif self._config.input.load_map:
             load_map(mapper, Path(self._config.input.load_map))

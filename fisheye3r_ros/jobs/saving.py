@@ -73,12 +73,12 @@ def save_map(
     warnings = [*warnings, *model.warnings, *mapper.warnings]
     lenses = {name: camera.lens for name, camera in cameras.items() if camera.lens}
     with replacing(folder, overwrite, keep_earlier) as root:
-        # RECORDS write_saved_map(root / SAVED_MAP, mapper.records())
+        write_saved_map(root / SAVED_MAP, mapper.records())
         mounts = {name: camera.mount for name, camera in cameras.items() if camera.mount is not None}
         write_calibration(root / CALIBRATION, lenses, mounts, metric=mapper.metric)
         places = [root, *(root / "segments" / str(index) for index in range(1, len(segments)))]
         shown = [_Shortlist() for _ in segments]
-        for depth in mapper.depth_images():
+        for depth in mapper.depth_images(keyframes_only=not save_depth):
             shown[depth.segment].offer(depth)
             if save_depth:
                 _write_depth(depth, places[depth.segment])
