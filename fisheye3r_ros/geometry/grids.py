@@ -38,11 +38,16 @@ def bilinear(image: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     return values.reshape(pixels.shape[:-1] + image.shape[2:])
 
 
-def spread_over(pixels: np.ndarray, values: np.ndarray, size: Size, weights: np.ndarray | float = 1.0) -> np.ndarray:
-    """A smooth coarse grid through scattered values: their mean nearby, or further off where there are none."""
+def spread_over(
+    pixels: np.ndarray, values: np.ndarray, size: Size, weights: np.ndarray | float = 1.0, fade: float = 0
+) -> np.ndarray:
+    """A smooth coarse grid through scattered values: their mean nearby, or further off where there are none.
+
+    With `fade`, it sinks to zero where there is less than that much weight to a cell.
+    """
     columns, rows = shrunk(size, 1200)
     cells = np.rint(to_grid(pixels, size, (rows, columns))).astype(int).clip(0, (columns - 1, rows - 1))
     sums = np.zeros((rows, columns, 2), np.float32)
     np.add.at(sums, (cells[:, 1], cells[:, 0]), np.c_[values * weights, np.ones(len(values)) * weights])
     smooth = cv2.GaussianBlur(sums, (0, 0), 1.5) + 0.05 * cv2.GaussianBlur(sums, (0, 0), 5) + 1e-3 * sums.mean((0, 1))
-    return smooth[..., 0] / smooth[..., 1]
+    return smooth[..., 0] / (smooth[..., 1] + fade)

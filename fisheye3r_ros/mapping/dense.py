@@ -10,7 +10,8 @@ import numpy as np
 from fisheye3r_ros.geometry.transforms import length
 from fisheye3r_ros.mapping.view import View, cells_of, looked_up
 
-AGREEMENT = 0.04  # in log range
+AGREEMENT = 0.04  # share of the range
+RIG_AGREEMENT = 0.15  # the same where only a rig's short baselines have measured it
 STEEPEST = 0.08  # change of log range per cell; more is the slope that a network draws between two surfaces
 FLATTEST = 0.25  # deviation of log range
 FITTING = 0.08  # a misfit at which the tracks bear out even a flat prediction
@@ -29,7 +30,7 @@ def confirmed(view: View, others: Sequence[View], moved: bool) -> np.ndarray:
         cells = cells_of(points, other.lens, other.surface.valid.shape)
         theirs = looked_up(other.surface.inverse_range * other.surface.valid, cells)
         excess = length(points) * theirs / surface.inverse_range - 1  # of our range over theirs
-        agrees = np.abs(excess) < AGREEMENT
+        agrees = np.abs(excess) < (AGREEMENT if moved else RIG_AGREEMENT)
         agreeing += agrees
         seeing += theirs > 0
         gap += np.where(agrees, excess, 0)

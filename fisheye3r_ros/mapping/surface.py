@@ -11,6 +11,7 @@ from fisheye3r_ros.geometry.grids import Size, nearest, resized, spread_over
 
 MIN_TRACKS = 8
 MEASURED = 0.1  # relative deviation of a landmark's range
+ROUGH = 0.3  # and one at which it still says something
 RELIEF = 0.25  # a misfit that refutes a prediction, if a constant range would fit no worse
 
 
@@ -52,17 +53,31 @@ class Surface:
         if measured.sum() < MIN_TRACKS:
             enough = usable.sum() >= MIN_TRACKS
             return self.scaled(np.median(self.at(pixels[usable]) / inverse_range[usable])) if enough else self
-        pixels, logs = pixels[measured], np.log(inverse_range[measured])
-        gaps = logs - np.log(nearest(self.predicted, pixels, self.size))
-        # Corners sit on silhouettes, where the network may have put them on the other side.
-        field = np.full((1, 1), np.median(gaps), np.float32)
-        for tolerance in (0.3, 0.12):
-            weights = 1 / (1 + ((gaps - nearest(field, pixels, self.size)) / tolerance) ** 2)
-            field = spread_over(pixels, gaps, self.size, weights)
-        corrected = replace(self, inverse_range=self.predicted * np.exp(resized(field, self.valid.shape)))
+        known = usable & (deviation < ROUGH)
+        logs, predicted = np.log(inverse_range[known]), np.log(nearest(self.predicted, pixels[known], self.size))
+        gaps, trust = logs - predicted, 1 / (1 + (deviation[known] / MEASURED) ** 2)
+        correction = _correction(np.log(self.predicted), self.size, pixels[known], gaps, trust)
+        corrected = replace(self, inverse_range=self.predicted * np.exp(correction))
+        logs, gaps = logs[measured[known]], gaps[measured[known]]
         if len(logs) < 4 * MIN_TRACKS:
             return corrected
         return replace(corrected, misfit=spread(gaps), refuted=spread(gaps) > max(RELIEF, 0.9 * spread(logs)))
+
+
+def _correction(logs: np.ndarray, size: Size, pixels: np.ndarray, gaps: np.ndarray, trust: np.ndarray) -> np.ndarray:
+    """A grid through the landmarks' gaps from the predicted `logs`.
+
+    Networks flatten a scene, and so err one way near and another far. Away from the landmarks, only that is corrected.
+    """
+    predicted = nearest(logs, pixels, size)
+    halves = np.array_split(np.argsort(predicted), 2 if len(gaps) >= 4 * MIN_TRACKS else 1)
+    knots, trend = np.array([[np.median(predicted[half]), np.median(gaps[half])] for half in halves]).T
+    rest, field = gaps - np.interp(predicted, knots, trend), np.zeros((1, 1), np.float32)
+    # Corners sit on silhouettes, where the network may have put them on the other side.
+    for tolerance in (0.3, 0.12):
+        weights = trust / (1 + ((rest - nearest(field, pixels, size)) / tolerance) ** 2)
+        field = spread_over(pixels, rest, size, weights, fade=0.01)
+    return resized(field, logs.shape) + np.interp(logs, knots, trend).astype(np.float32)
 
 
 def spread(values: np.ndarray) -> float:
