@@ -55,7 +55,7 @@ class MappingConfig:
     refine: bool = setting(True, "Correct the network's poses and depth with feature tracks.")
     window: int = setting(4, "Keyframes in one network pass, the last pass's newest included.", minimum=2, maximum=128)
     voxel_size: float = setting(0.0, "Voxel edge in map units. Zero picks it from the scene's depth.")
-    max_voxels: int = setting(2_000_000, "Voxels kept; past this, they grow larger.", minimum=1000, maximum=10**9)
+    max_voxels: int = setting(2_000_000, "Points in the live map. A saved one has all.", minimum=1000, maximum=10**9)
     camera_height: float = setting(0.0, "Metres from the ground to the first camera, for the scale.", maximum=1000)
     close_loops: bool = setting(True, "Recognise places, to close loops and to merge segments.")
     grid_resolution: float = setting(0.05, "Cell edge of the occupancy grid, in metres.", minimum=0.01, maximum=10)

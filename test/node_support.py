@@ -1,5 +1,6 @@
 """A real node in a process of its own, and a ROS program that talks to it over DDS."""
 
+import json
 import os
 import signal
 import subprocess
@@ -8,24 +9,34 @@ import time
 from collections import defaultdict
 from contextlib import contextmanager
 from dataclasses import replace
-from tempfile import TemporaryFile
+from tempfile import TemporaryDirectory, TemporaryFile
 
 import numpy as np
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
 from nav_msgs.msg import Odometry, Path
+from rcl_interfaces.srv import SetParametersAtomically
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
+from rclpy.parameter import Parameter
 from rclpy.qos import QoSProfile
+from rclpy.serialization import serialize_message
+from rosbags.rosbag2 import StoragePlugin, Writer
+from scipy.spatial.transform import Rotation
 from sensor_msgs.msg import PointCloud2, PointField
 from tf2_msgs.msg import TFMessage
 
-from fisheye3r_ros.formats.messages import stamp_of
+from fisheye3r_ros.formats.bag import message_types
+from fisheye3r_ros.formats.messages import TF_MESSAGE, stamp_of
+from fisheye3r_ros.formats.scene_bag import scene_messages
 from fisheye3r_ros.formats.tf_tree import pose_of
+from fisheye3r_ros.geometry.transforms import invert
+from fisheye3r_ros.nodes.messages import transform_message
 from fisheye3r_ros.nodes.process import local_domain
 from fisheye3r_ros.nodes.subscription import LATCHED
 from fisheye3r_ros.samples import load_sample
 
+TYPES = message_types()
 PATIENCE = 180  # seconds; only a failing test waits this long, however loaded the machine
 
 
@@ -48,11 +59,11 @@ def read_cloud(message):
 class Probe(Node):
     """Keeps all that the node publishes."""
 
-    def __init__(self, context):
+    def __init__(self, context, folder):
         super().__init__("probe", context=context)
         self.spinner = SingleThreadedExecutor(context=context)
         self.spinner.add_node(self)
-        self.process = None
+        self.process, self.folder = None, folder
         self.heard = defaultdict(list)
         deep = QoSProfile(depth=1000)
         for topic, kind, qos in [
@@ -63,14 +74,20 @@ class Probe(Node):
             ("/fisheye3r/odometry", Odometry, deep),
             ("/fisheye3r/path", Path, LATCHED),
         ]:
-            self.create_subscription(kind, topic, self.heard[topic.split("/")[-1]].append, qos)
+            self.listen(kind, topic, qos)
+
+    def listen(self, kind, topic, qos=LATCHED):
+        """The list that a topic's messages go into. Its key in `heard` is the topic, less the node's name."""
+        messages = self.heard[topic.removeprefix("/fisheye3r").strip("/")]
+        self.create_subscription(kind, topic, messages.append, qos)
+        return messages
 
     def start(self, module, *arguments, **parameters):
         settings = [f"{name}:={value}" for name, value in {"backbone": "compact", **parameters}.items()]
         flags = [word for setting in settings for word in ("-p", setting)]
         self._log = TemporaryFile()  # noqa: SIM115
         command = [sys.executable, "-m", f"fisheye3r_ros.nodes.{module}", *map(str, arguments), "--ros-args", *flags]
-        self.process = subprocess.Popen(command, stdout=self._log, stderr=subprocess.STDOUT)
+        self.process = subprocess.Popen(command, stdout=self._log, stderr=subprocess.STDOUT, cwd=self.folder)
 
     def log(self):
         return os.pread(self._log.fileno(), 1 << 20, 0).decode()
@@ -98,7 +115,12 @@ class Probe(Node):
         self.wait(client.service_is_ready)
         future = client.call_async(kind.Request(**request))
         self.wait(future.done)
+        self.destroy_client(client)
         return future.result()
+
+    def set(self, **values):
+        parameters = [Parameter(name, value=value).to_parameter_msg() for name, value in values.items()]
+        return self.call(SetParametersAtomically, "set_parameters_atomically", parameters=parameters).result
 
     def status(self, part):
         """The latest diagnostics of one part, with its message among the values."""
@@ -120,7 +142,8 @@ def probing():
     os.environ.update(local_domain())
     context = rclpy.Context()
     context.init()
-    probe = Probe(context)
+    folder = TemporaryDirectory()  # for what a node saves unasked
+    probe = Probe(context, folder.name)
     try:
         yield probe
     finally:
@@ -130,3 +153,44 @@ def probing():
         probe.spinner.shutdown()
         probe.destroy_node()
         context.shutdown()
+        folder.cleanup()
+
+
+def recorded(scene):
+    """The topic, time of recording, type and bytes of each message."""
+    messages = scene_messages(scene, calibrated=True)
+    return [(topic, stamp, m.__msgtype__, TYPES.serialize_cdr(m, m.__msgtype__)) for topic, stamp, m in messages]
+
+
+def recorded_tf(parent, child, stamp, pose):
+    """Recorded just after the images of that stamp, so the node has to wait for it."""
+    message = TFMessage(transforms=[transform_message(parent, child, stamp, pose)])
+    return "/tf", stamp + 1, TF_MESSAGE, serialize_message(message)
+
+
+def replay(probe, folder, records, **parameters):
+    """Returns the report."""
+    parameters = {"map_points": 150_000, **parameters}
+    with Writer(folder / "bag", version=8, storage_plugin=StoragePlugin.MCAP) as bag:
+        kinds = {topic: kind for topic, _, kind, _ in records}
+        connections = {topic: bag.add_connection(topic, kind, typestore=TYPES) for topic, kind in kinds.items()}
+        for topic, stamp, _, data in sorted(records, key=lambda record: record[1]):
+            bag.write(connections[topic], stamp, data)
+    probe.start("replay", folder / "bag", "--wait-for-viewer", output_dir=folder / "map", **parameters)
+    assert probe.finish() == 0, probe.log()
+    return json.loads((folder / "map" / "report.json").read_text())
+
+
+def assert_close(found, true, metres, degrees):
+    """Both are {key: pose}."""
+    assert found.keys() >= true.keys()
+    errors = np.array([invert(true[key]) @ found[key] for key in true])
+    assert np.linalg.norm(errors[:, :3, 3], axis=1).max() < metres
+    assert np.degrees(Rotation.from_matrix(errors[:, :3, :3]).magnitude()).max() < degrees
+
+
+def true_bases(scene):
+    """The pose of the base at each stamp, in a map that starts at the base, and map_from_world."""
+    bases = {view.stamp: view.world_from_camera @ invert(scene.mounts[view.camera]) for view in scene.views}
+    map_from_world = invert(bases[min(bases)])
+    return {stamp: map_from_world @ base for stamp, base in bases.items()}, map_from_world

@@ -11,14 +11,15 @@ import yaml
 pytest.importorskip("rclpy", reason="needs ROS 2")
 
 from node_support import drive, probing
-from rcl_interfaces.srv import DescribeParameters, SetParameters
-from rclpy.parameter import Parameter
+from rcl_interfaces.srv import DescribeParameters
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image
 from std_srvs.srv import Trigger
+from visualization_msgs.msg import MarkerArray
 
 from fisheye3r_ros.config import load_config, settings
 from fisheye3r_ros.formats.messages import stamp_of
+from fisheye3r_ros.formats.tum import read_tum
 from fisheye3r_ros.nodes.messages import header
 
 ROOT = Path(__file__).parents[1]
@@ -55,10 +56,10 @@ class Robot:
         return stamp
 
     def get_placed(self):
-        """Shoot, and return the front camera's pose at that stamp."""
+        """Shoot, and return the stamp once the front camera has a pose for it."""
         stamp = self.shoot()
         self.probe.wait(lambda: stamp in self.probe.links()["map", "front_optical"])
-        return self.probe.links()["map", "front_optical"][stamp]
+        return stamp
 
 
 @pytest.fixture(scope="module")
@@ -102,14 +103,17 @@ def test_every_setting_is_a_described_parameter(robot):
 def test_the_rviz_config_matches_the_node(robot):
     view = yaml.safe_load((ROOT / "config/fisheye3r.rviz").read_text())["Visualization Manager"]
     displays = {display["Topic"]["Value"]: display for display in view["Displays"] if "Topic" in display}
-    assert set(displays) == {f"/fisheye3r/{name}" for name in ("map", "points", "path", "odometry")}
+    assert set(displays) == {f"/fisheye3r/{name}" for name in ("map", "points", "path", "odometry", "grid", "cameras")}
+    markers = robot.probe.listen(MarkerArray, "/fisheye3r/cameras")  # a late subscriber, and no new window
+    assert {marker.ns for marker in robot.probe.wait(lambda: markers)[-1].markers} == {"front", "left"}
     for topic, display in displays.items():
         (publisher,) = robot.probe.get_publishers_info_by_topic(topic)
-        assert publisher.topic_type.split("/")[-1] == display["Class"].split("/")[-1]
+        assert publisher.topic_type.split("/")[-1].replace("OccupancyGrid", "Map") == display["Class"].split("/")[-1]
         for policy in ("Reliability", "Durability"):
             offered = getattr(publisher.qos_profile, policy.lower()).name
             assert display["Topic"][f"{policy} Policy"].upper().replace(" ", "_") == offered
-        message = robot.probe.heard[topic.split("/")[-1]][-1]
+    for topic in ("map", "points", "path", "odometry"):
+        display, message = displays[f"/fisheye3r/{topic}"], robot.probe.heard[topic][-1]
         assert message.header.frame_id == view["Global Options"]["Fixed Frame"]
         if "Color Transformer" in display:
             assert display.get("Channel Name", "rgb") in [field.name for field in message.fields]
@@ -121,14 +125,15 @@ def test_bad_frames_cost_only_themselves(robot):
     robot.probe.wait(lambda: "does not fit its 100 bytes" in robot.probe.log())
     robot.shoot(stamp=0)
     robot.shoot(stamp=SECOND)  # one stray stamp is no rewind
-    assert np.allclose(robot.get_placed()[:3, 3], 0, atol=0.02)
+    stamp = robot.get_placed()
+    assert np.allclose(robot.probe.links()["map", "front_optical"][stamp][:3, 3], 0, atol=0.02)
     robot.probe.wait(lambda: [robot.probe.status(f"camera {c}")["unreadable"] for c in ("front", "left")] == ["3"] * 2)
     assert "jumped back" not in robot.probe.log()
 
 
 def test_save_map_replaces_only_its_own_map_and_reset_forgets_it(robot, tmp_path):
-    probe, folder = robot.probe, Parameter("output_dir", value=str(tmp_path)).to_parameter_msg()
-    assert probe.call(SetParameters, "set_parameters", parameters=[folder]).results[0].successful
+    probe = robot.probe
+    assert probe.set(output_dir=str(tmp_path)).successful
     assert probe.call(Trigger, "save_map").success
     assert probe.call(Trigger, "save_map").success
     report = (tmp_path / "report.json").read_text()
@@ -142,19 +147,37 @@ def test_save_map_replaces_only_its_own_map_and_reset_forgets_it(robot, tmp_path
     assert (tmp_path / "report.json").read_text() == report
 
 
-def test_a_clock_rewind_begins_a_new_map(robot):
-    robot.get_placed()
-    stamps = [robot.shoot(500 * SECOND), robot.shoot(500 * SECOND + SECOND // 10)]
-    robot.clock = stamps[-1]
-    robot.probe.wait(lambda: [stamp_of(pose) for pose in robot.probe.heard["path"][-1].poses] == stamps)
-    assert robot.probe.log().count("jumped back") == 1
+def saved_stamps(folder):
+    return [stamp for stamp, _ in read_tum(folder / "trajectory" / "front.tum")]
 
 
-def test_ctrl_c_during_a_network_pass_ends_it_cleanly(robot):
-    assert robot.probe.call(Trigger, "reset").success
-    robot.shoot()
-    assert robot.probe.finish(signal.SIGINT) == 0
-    assert "Traceback" not in robot.probe.log()
+def test_a_clock_rewind_saves_the_map_and_begins_a_new_one_and_a_looping_bag_saves_it_once(robot, tmp_path):
+    probe = robot.probe
+    assert probe.set(output_dir=str(tmp_path)).successful
+    last = robot.get_placed()
+    lap = [500 * SECOND, 500 * SECOND + SECOND // 10, 505 * SECOND]
+    for rewinds in (1, 2, 3):
+        for stamp in lap:
+            robot.shoot(stamp)
+        probe.wait(lambda: [stamp_of(pose) for pose in probe.heard["path"][-1].poses] == lap)
+        assert probe.log().count("jumped back") == rewinds
+    robot.clock = lap[-1]
+    probe.wait(lambda: f"has played again. Its map is in {tmp_path}/autosave/2." in probe.log())
+    assert sorted(path.name for path in tmp_path.rglob("*") if path.parent.name == "autosave") == ["1", "2"]
+    assert saved_stamps(tmp_path / "autosave/1")[-1] == last
+    assert saved_stamps(tmp_path / "autosave/2") == lap
+
+
+def test_ctrl_c_saves_the_map_beside_an_earlier_one(robot, tmp_path):
+    probe = robot.probe
+    assert probe.set(output_dir=str(tmp_path), overwrite=True).successful
+    assert probe.call(Trigger, "save_map").success
+    report = (tmp_path / "report.json").read_text()
+    last = robot.get_placed()
+    assert probe.finish(signal.SIGINT) == 0
+    assert "Traceback" not in probe.log()
+    assert (tmp_path / "report.json").read_text() == report
+    assert saved_stamps(tmp_path / "autosave/1")[-1] == last
 
 
 @pytest.mark.parametrize(

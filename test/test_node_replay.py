@@ -3,34 +3,30 @@
 import json
 import subprocess
 import sys
-from itertools import pairwise
+from itertools import pairwise, product
 
 import cv2
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
-from scipy.spatial.transform import Rotation
 
 pytest.importorskip("rclpy", reason="needs ROS 2")
 
-from node_support import drive, probing, read_cloud
+from nav_msgs.msg import OccupancyGrid, Odometry
+from node_support import assert_close, drive, probing, read_cloud, recorded, recorded_tf, replay, true_bases
+from rclpy.qos import QoSProfile
 from rclpy.serialization import serialize_message
-from rosbags.rosbag2 import StoragePlugin, Writer
-from rosbags.typesys import Stores, get_typestore
-from tf2_msgs.msg import TFMessage
+from sensor_msgs.msg import CameraInfo, Image
+from visualization_msgs.msg import MarkerArray
 
-from fisheye3r_ros.formats.messages import TF_MESSAGE, stamp_of
-from fisheye3r_ros.formats.scene_bag import scene_messages
+from fisheye3r_ros.formats.calibration import lens_from_camera_info
+from fisheye3r_ros.formats.messages import ODOMETRY, stamp_of
 from fisheye3r_ros.geometry.transforms import compose, from_quaternion, from_step, invert, transform
-from fisheye3r_ros.nodes.messages import transform_message
+from fisheye3r_ros.nodes.messages import header, pose_message
 
 SCENE = drive(12)
 CAMERAS = sorted(SCENE.mounts)
-TYPES = get_typestore(Stores.ROS2_JAZZY)
-# The true pose of the base at each stamp, in a map that starts at the base.
-BASES = {view.stamp: view.world_from_camera @ invert(SCENE.mounts[view.camera]) for view in SCENE.views}
-MAP_FROM_WORLD = invert(BASES[min(BASES)])
-BASES = {stamp: MAP_FROM_WORLD @ base for stamp, base in BASES.items()}
+BASES, MAP_FROM_WORLD = true_bases(SCENE)
 DISTANCE = np.linalg.norm(BASES[max(BASES)][:3, 3])
 
 
@@ -41,42 +37,11 @@ def wheel_odometry(stamp):
     return from_step(np.array([5, -3, 0, 0, 0, 1 + 0.1 * (stamp - min(BASES)) / 1e9])) @ pose
 
 
-def recorded(scene=SCENE):
-    """The topic, time of recording, type and bytes of each message."""
-    messages = scene_messages(scene, calibrated=True)
-    return [(topic, stamp, m.__msgtype__, TYPES.serialize_cdr(m, m.__msgtype__)) for topic, stamp, m in messages]
-
-
-def recorded_tf(parent, child, stamp, pose):
-    """Recorded just after the images of that stamp, so the node has to wait for it."""
-    message = TFMessage(transforms=[transform_message(parent, child, stamp, pose)])
-    return "/tf", stamp + 1, TF_MESSAGE, serialize_message(message)
-
-
-def replay(probe, folder, records):
-    with Writer(folder / "bag", version=8, storage_plugin=StoragePlugin.MCAP) as bag:
-        kinds = {topic: kind for topic, _, kind, _ in records}
-        connections = {topic: bag.add_connection(topic, kind, typestore=TYPES) for topic, kind in kinds.items()}
-        for topic, stamp, _, data in sorted(records, key=lambda record: record[1]):
-            bag.write(connections[topic], stamp, data)
-    probe.start("replay", folder / "bag", "--wait-for-viewer", output_dir=folder / "map", map_points=150_000)
-    assert probe.finish() == 0, probe.log()
-    return json.loads((folder / "map" / "report.json").read_text())
-
-
 def gauge(first, last):
     """map_from_world and metres per map unit, from the front camera's first and last pose in a map with no scale."""
     true = [view.world_from_camera for view in SCENE.views if view.camera == "front"]
     scale = np.linalg.norm((true[-1] - true[0])[:3, 3]) / np.linalg.norm((last - first)[:3, 3])
     return compose(first[:3, :3], scale * first[:3, 3]) @ invert(true[0]), scale
-
-
-def assert_close(found, true, metres, degrees):
-    """Both are {key: pose}."""
-    assert found.keys() >= true.keys()
-    errors = np.array([invert(true[key]) @ found[key] for key in true])
-    assert np.linalg.norm(errors[:, :3, 3], axis=1).max() < metres
-    assert np.degrees(Rotation.from_matrix(errors[:, :3, :3]).magnitude()).max() < degrees
 
 
 def assert_true_surfaces(message, map_from_world=MAP_FROM_WORLD, scale=1.0):
@@ -102,7 +67,12 @@ def assert_true_surfaces(message, map_from_world=MAP_FROM_WORLD, scale=1.0):
 def on_a_rig(tmp_path_factory):
     folder = tmp_path_factory.mktemp("rig")
     with probing() as probe:
-        return probe, replay(probe, folder, recorded()), folder / "map"
+        probe.listen(OccupancyGrid, "/fisheye3r/grid")
+        probe.listen(MarkerArray, "/fisheye3r/cameras")
+        topics = {"camera_info": CameraInfo, "depth/camera_info": CameraInfo, "depth/image_rect": Image}
+        for camera, (topic, kind) in product(CAMERAS, topics.items()):
+            probe.listen(kind, f"/fisheye3r/{camera}/{topic}", QoSProfile(depth=100))
+        return probe, replay(probe, folder, recorded(SCENE)), folder / "map"
 
 
 def test_a_static_rig_gets_the_map_above_its_base(on_a_rig):
@@ -138,6 +108,48 @@ def test_odometry_and_path_follow_the_base_forwards(on_a_rig):
     assert np.allclose(positions, [base[:3, 3] for base in BASES.values()], atol=0.05 * DISTANCE)
 
 
+@pytest.mark.parametrize("camera", CAMERAS)
+def test_depth_images_read_as_depth_image_proc_reads_them_lie_on_the_true_surfaces(on_a_rig, camera):
+    probe = on_a_rig[0]
+    (view,) = (view for view in SCENE.views if view.depth_file and view.camera == camera)
+    image = min(probe.heard[f"{camera}/depth/image_rect"], key=lambda image: abs(stamp_of(image) - view.stamp))
+    info = next(info for info in probe.heard[f"{camera}/depth/camera_info"] if info.header == image.header)
+    assert (image.encoding, image.header.frame_id, any(info.d)) == ("32FC1", f"{camera}_optical", False)
+    assert (image.width, image.height, image.step) == (info.width, info.height, 4 * info.width)
+    z, (fx, _, cx, _, _, fy, cy, *_) = np.frombuffer(image.data, "<f4").reshape(image.height, -1), info.p
+    v, u = np.nonzero(z < 10)
+    points = np.stack([(u - cx) / fx, (v - cy) / fy, 0 * u + 1], -1) * z[v, u, None]
+    map_from_camera = probe.links()["map", "base_link"][stamp_of(image)] @ SCENE.mounts[camera]
+    seen = transform(invert(MAP_FROM_WORLD @ view.world_from_camera) @ map_from_camera, points)
+    truth = view.depth()
+    pixels = SCENE.lenses[camera].resized(*truth.shape[::-1]).project(seen).astype(np.float32)
+    true = cv2.remap(truth, np.nan_to_num(pixels, nan=-9)[::5, None], None, cv2.INTER_NEAREST, borderValue=np.nan)[:, 0]
+    errors = np.abs(np.linalg.norm(seen[::5], axis=1) / true - 1)
+    assert np.isfinite(errors).sum() > 100
+    assert np.nanmedian(errors) < 0.08  # range in the place of depth would be off by 0.15 and more
+
+
+def test_camera_info_and_frustums_are_those_of_the_lenses(on_a_rig):
+    heard = on_a_rig[0].heard
+    markers = {marker.ns: marker for marker in heard["cameras"][-1].markers}
+    for camera, lens in SCENE.lenses.items():
+        info = heard[f"{camera}/camera_info"][-1]
+        assert np.allclose(lens_from_camera_info(info).rays(9, 9)[2:7, 2:7], lens.rays(9, 9)[2:7, 2:7], atol=1e-3)
+        assert info.header.frame_id == markers[camera].header.frame_id == f"{camera}_optical"
+    front, left = (np.array([[p.x, p.y, p.z] for p in markers[camera].points]) for camera in ("front", "left"))
+    corners = SCENE.lenses["front"].project(front[front.any(1)])
+    assert np.allclose([corners.min(0), corners.max(0)], [[-0.5, -0.5], [639.5, 399.5]], atol=0.01)
+    assert left[:, 2].min() < 0  # a fisheye sees behind its image plane
+
+
+def test_the_grid_is_free_where_the_vehicle_drove(on_a_rig):
+    grid = on_a_rig[0].heard["grid"][-1]
+    cells, corner = np.reshape(grid.data, (grid.info.height, grid.info.width)), grid.info.origin.position
+    driven = np.array([base[:2, 3] for base in BASES.values()])
+    columns, rows = ((driven - [corner.x, corner.y]) / grid.info.resolution).astype(int).T
+    assert (grid.header.frame_id, set(cells[rows, columns]), set(cells.flat)) == ("map", {0}, {-1, 0, 100})
+
+
 def test_replay_drops_no_frame_and_saves_the_map(on_a_rig):
     probe, report, folder = on_a_rig
     assert [(report["cameras"][name]["frames"], report["cameras"][name]["placed"]) for name in CAMERAS] == [
@@ -161,7 +173,7 @@ def test_replay_refuses_to_replace_an_earlier_map(on_a_rig):
 
 def test_with_no_tf_each_optical_frame_hangs_from_the_map(tmp_path):
     with probing() as probe:
-        report = replay(probe, tmp_path, [record for record in recorded() if record[0] != "/tf_static"])
+        report = replay(probe, tmp_path, [record for record in recorded(SCENE) if record[0] != "/tf_static"])
     links = probe.links()
     assert set(links) == {("map", f"{camera}_optical") for camera in CAMERAS}
     assert not report["metric"]
@@ -182,15 +194,35 @@ def test_under_odom_the_map_corrects_the_odometry(tmp_path):
     odometry = [recorded_tf("odom", "base_link", stamp, wheel_odometry(stamp)) for stamp in BASES]
     standing = recorded_tf("odom", "base_link", min(BASES) - 10**8, wheel_odometry(min(BASES)))
     with probing() as probe:
-        replay(probe, tmp_path, [*recorded(), standing, *odometry])
+        replay(probe, tmp_path, [*recorded(SCENE), standing, *odometry])
     links = probe.links()
     assert set(links) == {("map", "odom"), ("odom", "base_link")}
+    assert probe.status("odometry")["instants"] == str(len(BASES))
+    assert probe.status("mapping")["message"] == "Tracking, in metres. The scale is from the rig's baselines."
     corrections = links["map", "odom"]
     found = {stamp: corrections[stamp] @ wheel_odometry(stamp) for stamp in BASES}
     assert_close(found, BASES, metres=0.05 * DISTANCE, degrees=2)
     assert_true_surfaces(probe.heard["map"][-1])
     assert (max(corrections) - max(BASES)) / 1e9 == pytest.approx(0.2)  # dated ahead by transform_tolerance
     assert any(np.array_equal(corrections[max(corrections)], corrections[stamp]) for stamp in sorted(BASES)[-2:])
+
+
+def test_an_odometry_topic_makes_one_camera_metric_and_completes_the_tree(tmp_path):
+    def on_the_topic(stamp):
+        message = Odometry(header=header("odom", stamp), child_frame_id="base_link")
+        message.pose.pose = pose_message(from_step(np.array([5, -3, 0, 0, 0, 1])) @ BASES[stamp])
+        return "/wheels", stamp + 1, ODOMETRY, serialize_message(message)
+
+    records = [*recorded(SCENE), *map(on_the_topic, BASES)]
+    standing = ("/wheels", min(BASES) - 1, *on_the_topic(min(BASES))[2:])
+    with probing() as probe:
+        report = replay(probe, tmp_path, [standing, *records], image_topics="front", odometry="/wheels")
+    assert report["scale_source"] == "odometry"
+    assert probe.status("mapping")["message"] == "Tracking, in metres. The scale is from odometry."
+    links, last = probe.links(), max(BASES)
+    assert ("map", "base_link") not in links
+    found = links["map", "odom"][last] @ links["odom", "base_link"][last]
+    assert_close({last: found}, {last: BASES[last]}, metres=0.08 * DISTANCE, degrees=3)
 
 
 @pytest.mark.slow

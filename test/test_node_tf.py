@@ -90,6 +90,28 @@ def test_odometry_follows_a_rewound_clock():
     assert told(attachment.place([seen("left", 1, at(0, 1))])) == [("map", "odom", 1, -15, 0)]
 
 
+def test_the_correction_is_renewed_when_odometry_outruns_it():
+    attachment = robot()
+    attachment.place([seen("left", 3, at(5, 1))])
+    assert told(attachment.repeat(0, only_expiring=True)) == [("map", "odom", 3.2, 3, 0)]
+    attachment.hear(link("odom", "base_link", 3.05, at(2)), False)
+    assert attachment.repeat(0, only_expiring=True) == []
+    attachment.hear(link("odom", "base_link", 3.15, at(2)), False)
+    assert told(attachment.repeat(0, only_expiring=True)) == [("map", "odom", 3.35, 3, 0)]
+
+
+def test_an_odometry_topic_goes_on_tf_until_another_node_puts_it_there():
+    attachment = robot(odometry=False)
+    attachment.hear(link("base_footprint", "base_link", 0, at(0.5)), True)
+    for seconds in (1, 2):
+        relayed = attachment.relay(*link("odom", "base_link", seconds, at(3)))
+        assert told(relayed) == [("odom", "base_footprint", seconds, 2.5, 0)]
+        attachment.hear(relayed, False)
+    attachment.hear(relayed, False)  # the same again, so not our echo
+    assert attachment.relay(*link("odom", "base_link", 3, at(3))) == []
+    assert robot().relay(*link("odom", "base_link", 4, at(3))) == []
+
+
 def test_a_camera_on_a_moving_joint_gives_the_same_correction():
     attachment = robot()
     attachment.frames = {"head": "head"}

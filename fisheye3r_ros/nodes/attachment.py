@@ -10,10 +10,11 @@ import numpy as np
 
 from fisheye3r_ros.config import NodeConfig
 from fisheye3r_ros.formats.messages import stamp_of
+from fisheye3r_ros.formats.tf_history import TfHistory
+from fisheye3r_ros.formats.tf_tree import pose_of
 from fisheye3r_ros.geometry.transforms import invert
 from fisheye3r_ros.mapping.results import Placement
 from fisheye3r_ros.nodes.messages import transform_message
-from fisheye3r_ros.nodes.tf_history import TfHistory
 
 TF_CACHE = 10 * 10**9  # what a tf2 buffer keeps by default
 
@@ -39,11 +40,18 @@ class Attachment:
         self._sent_for_last_map: Mapping[tuple[str, int], Any] = {}
         self._unresolved: deque[Placement] = deque(maxlen=150)
         self._corrections: dict[str, _Correction] = {}
+        self._valid_until: dict[str, int] = {}
+        self._relayed: deque[tuple[str, int]] = deque(maxlen=1000)  # by child and stamp, until their echo
+        self._given: set[str] = set()  # the frames that other nodes give a parent
 
     def hear(self, links: Iterable[Any], static: bool) -> None:
         for link in links:
             if link.header.frame_id.lstrip("/") != self._config.map_frame:
                 self.history.add(link, static)
+                if self._relayed and (key := (link.child_frame_id, stamp_of(link))) in self._relayed:
+                    self._relayed.remove(key)
+                else:
+                    self._given.add(link.child_frame_id.lstrip("/"))
             elif static or not self._is_ours(link):
                 self._rivals[link.child_frame_id.lstrip("/")] = static
 
@@ -54,6 +62,7 @@ class Attachment:
             self._sent_for_last_map, self._sent = self._sent, OrderedDict()
         self._unresolved.clear()
         self._corrections.clear()
+        self._valid_until.clear()
 
     @property
     def contested(self) -> str | None:
@@ -73,6 +82,10 @@ class Attachment:
         frame = self.frames[camera]
         return f"{camera}_unscaled" if self.history.holds(frame) and not self.metric else self.history.tree.root(frame)
 
+    def optical_frame(self, camera: str) -> str:
+        """The frame that a viewer can look up in the map for this camera."""
+        return self.child(camera) if self._stands_in(camera) else self.frames[camera]
+
     def problem(self) -> str:
         """Why not every camera's own frame can be looked up in the map, if that is so."""
         name, odom = self._config.map_frame, self._config.odom_frame
@@ -84,7 +97,7 @@ class Attachment:
         if stand_ins := [self.child(camera) for camera in self.frames if self._stands_in(camera)]:
             return (
                 f"The map is not metric, so it is not attached to the robot's TF tree: look up {', '.join(stand_ins)} "
-                "instead. Two cameras joined by static TF make it metric."
+                "instead. Static TF between two cameras, odometry or camera_height makes it metric."
             )
         if strays := [frame for camera, frame in self.frames.items() if not self._may_attach(camera)]:
             return f"No TF is published for {', '.join(strays)} until odom_frame '{odom}' is the root of the tree."
@@ -102,20 +115,34 @@ class Attachment:
             return []
         return [link for p in candidates if self._may_attach(p.camera) and (link := self._link(p))]
 
-    def repeat(self, now: int) -> list[Any]:
+    def repeat(self, now: int, only_expiring: bool = False) -> list[Any]:
         """The latest corrections again, dated ahead so that the robot's present pose can be looked up."""
-        links = []
+        links, tolerance = [], round(self._config.transform_tolerance * 1e9)
         for root, correction in () if self.contested else self._corrections.items():
             newest = self.history.newest(self.frames[correction.camera])
             if newest is None or root != self.child(correction.camera):
                 continue
+            if only_expiring and newest + tolerance // 2 <= self._valid_until.get(root, 0):
+                continue
             # A bag played without use_sim_time is far from our clock, and a stamp of ours would flush tf2's buffers.
             present = max(now, newest) if abs(now - newest) < TF_CACHE else newest
             # tf2 keeps the first transform for a stamp. The odd nanosecond leaves round stamps free for coming images.
-            stamp = present + round(self._config.transform_tolerance * 1e9) + 1
+            stamp = self._valid_until[root] = present + tolerance + 1
             if link := self._once(root, stamp, correction.map_from_root):
                 links.append(link)
         return links
+
+    def relay(self, odometry: Any) -> list[Any]:
+        """An Odometry topic's link, if no other node puts it on TF: `map` to `odom` would lead nowhere without it."""
+        tree, odom, child = self.history.tree, odometry.header.frame_id.lstrip("/"), odometry.child_frame_id.lstrip("/")
+        base, odom_from_child = tree.root(child, static_only=True), pose_of(odometry)
+        holds_cameras = any(tree.root(frame, static_only=True) == base for frame in self.frames.values())
+        if not holds_cameras or base in self._given or base in self._rivals or odom in ("", self._config.map_frame):
+            return []
+        if odom_from_child is None or (child_from_base := tree.lookup(child, base)) is None:
+            return []
+        self._relayed.append((base, stamp_of(odometry)))
+        return [transform_message(odom, base, stamp_of(odometry), odom_from_child @ child_from_base)]
 
     def _stands_in(self, camera: str) -> bool:
         return self.child(camera) != self.history.tree.root(self.frames[camera])

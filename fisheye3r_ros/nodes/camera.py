@@ -9,34 +9,34 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from rclpy.exceptions import InvalidTopicNameException
 from rclpy.node import Node
-from rclpy.validate_topic_name import validate_topic_name
-from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
 from fisheye3r_ros.config import Config
 from fisheye3r_ros.errors import Fisheye3RError
-from fisheye3r_ros.formats.calibration import lens_from_camera_info
-from fisheye3r_ros.formats.images import decode_image
-from fisheye3r_ros.formats.messages import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, frame_stamp
+from fisheye3r_ros.formats.calibration import UNKNOWN, lens_from_camera_info
+from fisheye3r_ros.formats.camera_settings import CameraSettings
+from fisheye3r_ros.formats.decoder import Decoder, Picture
+from fisheye3r_ros.formats.messages import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, VIDEO_TYPES, frame_id_of, frame_stamp
 from fisheye3r_ros.formats.shots import Shot
-from fisheye3r_ros.formats.topics import info_topic, is_rectified
+from fisheye3r_ros.formats.topics import TRANSPORTS, info_topic, is_rectified
 from fisheye3r_ros.geometry.lens import Lens
-from fisheye3r_ros.mapping.synchronizer import REWIND
-from fisheye3r_ros.nodes.subscription import MatchedSubscription
+from fisheye3r_ros.nodes.subscription import MatchedSubscription, resolve_topic
 
-IMAGE_TYPES = {IMAGE: Image, COMPRESSED_IMAGE: CompressedImage}
 PATIENCE = 3.0  # seconds before silence is a problem, and before a bad frame no longer is one
-LEAP = 10 * 10**9  # a stamp further ahead than this may be a glitch
 
 
 class Camera:
-    def __init__(self, node: Node, name: str, topic: str, config: Config, on_shot: Callable[[Shot], None]) -> None:
-        try:
-            validate_topic_name(topic)
-        except InvalidTopicNameException as error:
-            raise Fisheye3RError(f"'{topic}' is not a topic. {str(error).splitlines()[0].rstrip(':')}.") from None
-        topic = node.resolve_topic_name(topic)
+    def __init__(
+        self,
+        node: Node,
+        name: str,
+        topic: str,
+        config: Config,
+        settings: CameraSettings,
+        on_shot: Callable[[Shot], int],
+    ) -> None:
+        """`on_shot` returns how many earlier frames have turned out to have stray stamps."""
+        topic = resolve_topic(node, topic)
         self.name = name
         self.frame_id: str | None = None  # None until the first image
         self.lens: Lens | None = None
@@ -45,19 +45,23 @@ class Camera:
         self.heard = math.inf  # when the last image came, or else when we began to listen
         self.calibration_problem = ""
         self._bad_frame = ("", 0.0)  # the latest one's cause and time
-        self._stamp: int | None = None
-        self._suspect: Shot | None = None
-        self._clock, self._use_arrival_time, self._on_shot = node.get_clock(), config.input.use_arrival_time, on_shot
+        self._settings, self._decoder, self._on_shot = settings, Decoder(), on_shot
+        self._clock, self._use_arrival_time = node.get_clock(), config.input.use_arrival_time
         # CameraInfo is subscribed first, so that it is also taken first when it comes with an image.
-        self._info = MatchedSubscription(node, [info_topic(topic)], {CAMERA_INFO: CameraInfo}, self._on_info)
-        self.images = MatchedSubscription(
-            node, [topic, f"{topic}/compressed"], IMAGE_TYPES, self._on_image, config.node.best_effort
-        )
+        self._info = MatchedSubscription(node, [info_topic(topic)], [CAMERA_INFO], self._on_info)
+        topics = [topic, *(f"{topic}/{transport}" for transport in TRANSPORTS)]
+        types = [IMAGE, COMPRESSED_IMAGE, *VIDEO_TYPES]
+        self.images = MatchedSubscription(node, topics, types, self.take, config.node.best_effort)
 
     def refresh(self) -> None:
         self.heard = min(self.heard, time.monotonic())
         self._info.refresh()
         self.images.refresh()
+
+    def stop(self) -> None:
+        self.heard, self._decoder = math.inf, Decoder()
+        self._info.stop()
+        self.images.stop()
 
     @property
     def silence(self) -> str:
@@ -71,54 +75,51 @@ class Camera:
         cause, when = self._bad_frame
         return cause if time.monotonic() - when < PATIENCE else ""
 
-    def _on_info(self, info: CameraInfo) -> None:
-        try:
-            lens = lens_from_camera_info(info, is_rectified(self.images.topic))
-        except Fisheye3RError as error:
-            lens, cause = None, str(error)
-        else:
-            cause = "" if lens else "K is all zeros."
-        self.lens = lens or self.lens
-        self.calibration_problem = cause and f"{self._info.topic} is not used: {cause}"
-
-    def _on_image(self, message: Any) -> None:
+    def take(self, message: Any) -> None:
         self.received += 1
         self.heard = time.monotonic()
         try:
-            stamp = frame_stamp(message, self._clock.now().nanoseconds, self._use_arrival_time)
+            frames = self._decoder.add(message, self._stamp(message))
         except Fisheye3RError as error:
             self._refuse(error)
             return
-        self.frame_id = message.header.frame_id
-        self._admit(Shot(self.name, stamp, partial(self._decode, message)))
+        self.frame_id = frame_id_of(message)
+        self._pass_on(frames)
 
-    def _admit(self, shot: Shot) -> None:
-        """A jump of the clock resets the map, so a jump counts only once the next frame bears it out."""
-        suspect, self._suspect = self._suspect, None
-        if suspect and self._stamp is not None:
-            if abs(shot.stamp - suspect.stamp) < abs(shot.stamp - self._stamp):
-                self._pass_on(suspect)
-            else:
-                self._refuse(
-                    Fisheye3RError(f"Its stamp is {(suspect.stamp - self._stamp) / 1e9:+.0f} s off the others.")
-                )
-        if self._stamp is None or -REWIND <= shot.stamp - self._stamp <= LEAP:
-            self._pass_on(shot)
+    def finish(self) -> None:
+        """The stream has ended, so take what a video decoder still holds."""
+        self._pass_on(self._decoder.flush())
+
+    def _pass_on(self, frames: list[Picture]) -> None:
+        for stamp, decode in frames:
+            if strays := self._on_shot(Shot(self.name, stamp, partial(self._decode, decode))):
+                self._refuse(Fisheye3RError("Its stamp is far from the others."), strays)
+
+    def _stamp(self, message: Any) -> int:
+        now = self._clock.now().nanoseconds
+        if self._use_arrival_time and not now:
+            raise Fisheye3RError("use_sim_time is set, but nothing has come on /clock.")
+        return frame_stamp(message, now, self._use_arrival_time) + self._settings.offsets[self.name]
+
+    def _on_info(self, info: Any) -> None:
+        model = self._settings.models[self.name]
+        try:
+            lens = lens_from_camera_info(info, is_rectified(self.images.topic), model)
+        except Fisheye3RError as error:
+            lens, cause = None, str(error)
         else:
-            self._suspect = shot
+            cause = "" if lens or model == UNKNOWN else "K is all zeros."
+        self.lens = lens or self.lens
+        self.calibration_problem = cause and f"{self._info.topic} is not used: {cause}"
 
-    def _pass_on(self, shot: Shot) -> None:
-        self._stamp = shot.stamp
-        self._on_shot(shot)
-
-    def _decode(self, message: Any) -> np.ndarray:
+    def _decode(self, decode: Callable[[], np.ndarray]) -> np.ndarray:
         """Runs on the tracking thread, and only for frames that are not dropped."""
         try:
-            return decode_image(message)
+            return decode()
         except Fisheye3RError as error:
             self._refuse(error)
             raise
 
-    def _refuse(self, error: Fisheye3RError) -> None:
-        self.unreadable += 1
+    def _refuse(self, error: Fisheye3RError, frames: int = 1) -> None:
+        self.unreadable += frames
         self._bad_frame = (f"A frame of {self.images.topic} was left out: {error}", time.monotonic())

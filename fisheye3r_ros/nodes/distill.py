@@ -41,7 +41,7 @@ class DistillNode(Node):
 
     def __init__(self) -> None:
         super().__init__("fisheye3r_distill", automatically_declare_parameters_from_overrides=True)
-        declare_settings(self, Distillation, OWN_SETTINGS, changeable=OWN_SETTINGS)
+        declare_settings(self, Distillation, OWN_SETTINGS)
         config = read_settings(self, Distillation)
         self._worker, self._cancel = Worker(self, "distill"), threading.Event()
         self._verdict: Verdict = ("idle", OK, "Waiting for ~/start.")

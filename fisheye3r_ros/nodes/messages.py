@@ -7,21 +7,16 @@ import array
 import numpy as np
 from builtin_interfaces.msg import Time
 from geometry_msgs.msg import Point, Pose, Quaternion, Transform, TransformStamped, Vector3
-from sensor_msgs.msg import PointCloud2, PointField
+from nav_msgs.msg import OccupancyGrid
+from sensor_msgs.msg import CameraInfo, Image, PointCloud2, PointField
 from std_msgs.msg import Header
 
+from fisheye3r_ros.formats.calibration import camera_matrices
+from fisheye3r_ros.formats.pcd import POINT, POINT_FIELDS, packed_points
 from fisheye3r_ros.geometry.cloud import Cloud
+from fisheye3r_ros.geometry.lens import Lens
 from fisheye3r_ros.geometry.transforms import to_quaternion
-
-# As PCL has it, `rgb` is declared a float and holds the bytes blue, green, red and alpha.
-_FIELDS = [
-    PointField(name="x", offset=0, datatype=PointField.FLOAT32, count=1),
-    PointField(name="y", offset=4, datatype=PointField.FLOAT32, count=1),
-    PointField(name="z", offset=8, datatype=PointField.FLOAT32, count=1),
-    PointField(name="rgb", offset=12, datatype=PointField.FLOAT32, count=1),
-    PointField(name="camera", offset=16, datatype=PointField.UINT8, count=1),
-]
-POINT = np.dtype([("xyz", "<f4", 3), ("bgr", "u1", 3), ("alpha", "u1"), ("camera", "u1")], align=True)
+from fisheye3r_ros.mapping import occupancy
 
 
 def time_message(stamp: int) -> Time:
@@ -48,17 +43,40 @@ def transform_message(parent: str, child: str, stamp: int, parent_from_child: np
     return TransformStamped(header=header(parent, stamp), child_frame_id=child, transform=transform)
 
 
-def cloud_message(cloud: Cloud, frame: str, stamp: int) -> PointCloud2:
-    points = np.zeros(len(cloud), POINT)
-    points["xyz"], points["bgr"], points["camera"] = cloud.points, cloud.colours[:, ::-1], cloud.cameras
-    points["alpha"] = 255
+def cloud_message(cloud: Cloud, head: Header) -> PointCloud2:
+    points = packed_points(cloud)
     return PointCloud2(
-        header=header(frame, stamp),
+        header=head,
         height=1,
         width=len(points),
-        fields=_FIELDS,
+        fields=[PointField(**field) for field in POINT_FIELDS],
         point_step=POINT.itemsize,
         row_step=points.nbytes,
-        data=array.array("B", points.tobytes()),  # rclpy checks any other sequence byte by byte
+        data=_data(points),
         is_dense=True,
     )
+
+
+def image_message(image: np.ndarray, head: Header) -> Image:
+    """Of an RGB picture, or of float32 depth."""
+    height, width = image.shape[:2]
+    encoding = "rgb8" if image.ndim == 3 else "32FC1"
+    return Image(header=head, height=height, width=width, encoding=encoding, step=image[0].nbytes, data=_data(image))
+
+
+def camera_info_message(lens: Lens, head: Header) -> CameraInfo:
+    model, *matrices = camera_matrices(lens)
+    d, k, p, r = (np.ravel(matrix).astype(float).tolist() for matrix in (*matrices, np.eye(3)))
+    return CameraInfo(header=head, width=lens.width, height=lens.height, distortion_model=model, d=d, k=k, r=r, p=p)
+
+
+def grid_message(grid: occupancy.OccupancyGrid, head: Header) -> OccupancyGrid:
+    message = OccupancyGrid(header=head, data=_data(grid.cells, "b"))
+    message.info.map_load_time, message.info.resolution = head.stamp, float(grid.resolution)
+    message.info.height, message.info.width = grid.cells.shape
+    message.info.origin.position = vector_message(np.asarray(grid.origin), Point)
+    return message
+
+
+def _data(values: np.ndarray, code: str = "B") -> array.array[int]:
+    return array.array(code, values.tobytes())  # rclpy checks any other sequence byte by byte

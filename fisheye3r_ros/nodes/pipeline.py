@@ -3,53 +3,76 @@
 from __future__ import annotations
 
 import time
-import traceback
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 from rclpy.node import Node
 
-from fisheye3r_ros.config import NodeConfig
 from fisheye3r_ros.errors import Fisheye3RError
-from fisheye3r_ros.formats.shots import Shot
 from fisheye3r_ros.frames import Frame, Instant
-from fisheye3r_ros.geometry.cloud import Cloud
 from fisheye3r_ros.mapping.mapper import Mapper
 from fisheye3r_ros.mapping.results import Extension, Placement
-from fisheye3r_ros.nodes.clouds import CloudOutput
+from fisheye3r_ros.nodes.map_topics import MapTopics
+from fisheye3r_ros.nodes.odometry import Moment
 from fisheye3r_ros.nodes.poses import PoseOutput
+from fisheye3r_ros.nodes.process import explain
 from fisheye3r_ros.nodes.worker import Worker
 
 Result = TypeVar("Result")
 
 
+@dataclass
+class Run:
+    """One map, from its first image to a reset."""
+
+    mapper: Mapper
+    started: float = field(default_factory=time.monotonic)
+    first: int = 0  # the stamps of the first and the last instant that were offered
+    last: int = 0
+    instants: int = 0  # that were tracked
+    placed: int = 0  # of those, the ones that got a pose at once
+    dropped: int = 0
+    windows: int = 0
+    attempts: int = 0  # to extend the map, whether or not a window was due
+    failure: str = ""  # why the mapper last raised, until it next extends the map
+    failures: set[str] = field(default_factory=set)
+    saved_in: Path | None = None
+    saved_instants: int = 0
+
+    @property
+    def has_map(self) -> bool:
+        """What is mapped while a loaded map is not recognised counts no windows."""
+        return bool(self.windows or (self.instants and not self.mapper.localised))
+
+
+class _Step(NamedTuple):
+    had_window: bool
+    extension: Extension | None  # what it added, if it passed its checks
+    path: list[Placement] | None  # all keyframes, if it has moved them
+
+
 class Pipeline:
     """All methods are for the executor's thread. `advance` gives each free worker its most urgent job."""
 
-    def __init__(self, node: Node, config: NodeConfig, mapper: Mapper, poses: PoseOutput, clouds: CloudOutput) -> None:
-        self._logger, self._config, self._poses, self._clouds = node.get_logger(), config, poses, clouds
+    def __init__(self, node: Node, mapper: Mapper, poses: PoseOutput, topics: MapTopics, lossless: bool) -> None:
+        self._logger, self._poses, self.topics, self._lossless = node.get_logger(), poses, topics, lossless
         self._tracker, self._network = Worker(node, "tracking"), Worker(node, "network")
         self._requests: deque[tuple[Callable[[], Any], Callable[[Future[Any]], None]]] = deque()
-        self._map_sent = 0.0
-        self._map_is_stale = False
+        self._closing = False
         self.restart(mapper)
 
     def restart(self, mapper: Mapper) -> None:
-        """Go on with an empty mapper. What the workers still do for the old one is thrown away."""
-        self.mapper = mapper
-        self.dropped = 0  # instants
-        self.windows = 0
-        self.attempts = 0  # to extend the map, whether or not a window was due
-        self.failure = ""  # why the mapper last raised, until it next extends the map
-        self.failures: set[str] = set()
-        self._waiting: list[list[Shot]] = []
+        """Go on with another mapper. What the workers still do for the old one is thrown away."""
+        self.run = Run(mapper)
+        self._waiting: list[Moment] = []
         self._window_may_be_due = self._draining = False
-        self._map_is_stale |= self._map_sent > 0
-        self._stamp = 0
+        self.topics.restart()
 
     @property
     def idle(self) -> bool:
@@ -58,18 +81,21 @@ class Pipeline:
 
     @property
     def published(self) -> bool:
-        return self.idle and not self._map_is_stale
+        return self.idle and not self.topics.owed
 
-    def offer(self, instants: list[list[Shot]]) -> None:
+    def offer(self, moments: list[Moment]) -> None:
         """New instants take the place of those that still wait."""
-        self.dropped += len(self._waiting)
-        self._waiting, self._draining = instants, False
+        if not self._lossless:
+            self.run.dropped += len(self._waiting)
+            self._waiting = []
+        self._waiting += moments
+        self._draining = False
+        self.run.first, self.run.last = self.run.first or moments[0].stamp, moments[-1].stamp
         self.advance()
 
-    def drain(self, instants: list[list[Shot]]) -> None:
-        """Map these last instants, and the keyframes that are too few for a whole window."""
-        if instants or not self._draining:
-            self._waiting += instants
+    def drain(self) -> None:
+        """Also map the keyframes that are too few for a whole window."""
+        if not self._draining:
             self._draining = self._window_may_be_due = True
             self.advance()
 
@@ -79,88 +105,88 @@ class Pipeline:
         self.advance()
 
     def advance(self) -> None:
-        if self._waiting and not self._tracker.busy:
-            instants, self._waiting = self._waiting, []
-            self._start(self._tracker, partial(_track, self.mapper, instants), self._tracked)
-        if self._network.busy:
-            return
-        if self._requests:
+        if self._requests and not self._network.busy:
             job, then = self._requests.popleft()
             self._network.start(job, partial(self._served, then))
-        elif self._map_is_stale and time.monotonic() - self._map_sent >= self._config.map_period:
-            self._map_is_stale = False
-            self._start(self._network, partial(_thinned_map, self.mapper, self._config.map_points), self._fused)
+        if self._closing:
+            return
+        mapper = self.run.mapper
+        if self._waiting and not self._tracker.busy:
+            moments, self._waiting = self._waiting, []
+            self.run.instants += len(moments)
+            self._start(self._tracker, partial(_track, mapper, moments), self._tracked)
+        if self._network.busy:
+            return
+        if compose := self.topics.next_job(mapper):
+            self._start(self._network, compose, self.topics.publish)
         elif self._window_may_be_due:
             self._window_may_be_due = False
             flush = self._draining and not self._tracker.busy
-            self._start(self._network, partial(_extend, self.mapper, flush), self._extended)
-
-    def explain(self, error: BaseException) -> str:
-        """One line for a job's failure. A robot runs unattended, so even a bug costs only the job that met it."""
-        if isinstance(error, Fisheye3RError):
-            return str(error)
-        self._logger.error("".join(traceback.format_exception(error)), throttle_duration_sec=10)
-        return f"Unexpected {error!r}. The log has the traceback."
+            self._start(self._network, partial(_extend, mapper, flush), self._extended)
 
     def close(self) -> None:
+        """Finish the jobs in hand and serve the requests that wait."""
+        self._closing = True
+        self._tracker.finish()
+        self.advance()
+        while self._network.busy:
+            self._network.finish()
         self._tracker.close()
         self._network.close()
 
     def _start(self, worker: Worker, job: Callable[[], Result], then: Callable[[Result], None]) -> None:
-        mapper = self.mapper
+        run = self.run
 
         def deliver(future: Future[Result]) -> None:
             if error := future.exception():
-                self.failure = self.explain(error)
-                self.failures.add(self.failure)
-            elif mapper is self.mapper:
+                run.failure = explain(self._logger, error)
+                run.failures.add(run.failure)
+            elif run is self.run:
                 then(future.result())
             self.advance()
 
         worker.start(job, deliver)
 
-    def _tracked(self, placements: list[Placement]) -> None:
+    def _tracked(self, instants: list[list[Placement]]) -> None:
         self._window_may_be_due = True
-        self._poses.publish(placements, self.mapper)
+        self.run.placed += sum(map(bool, instants))
+        self._poses.publish([placement for placements in instants for placement in placements], self.run.mapper)
 
-    def _extended(self, outcome: tuple[bool, Extension | None]) -> None:
-        had_window, extension = outcome
-        self.attempts += 1
-        self._window_may_be_due |= had_window
-        if extension:
-            self.windows += 1
-            self.failure, self._stamp, self._map_is_stale = "", extension.stamp, True
-            self._poses.publish(extension.late, self.mapper)
-            points = extension.cloud.thinned(self._config.map_points)
-            self._clouds.publish_points(points, self._poses.map_frame, extension.stamp)
-
-    def _fused(self, cloud: Cloud) -> None:
-        self._clouds.publish_map(cloud, self._poses.map_frame, self._stamp)
-        self._map_sent = time.monotonic()
+    def _extended(self, step: _Step) -> None:
+        run = self.run
+        run.attempts += 1
+        self._window_may_be_due |= step.had_window
+        if step.extension is None:
+            return
+        run.windows, run.failure = run.windows + 1, ""
+        if step.path:
+            self._poses.move_path(step.path, run.mapper)
+        self._poses.publish(step.extension.late, run.mapper)
+        self.topics.extend(step.extension)
 
     def _served(self, then: Callable[[Future[Any]], None], future: Future[Any]) -> None:
-        self._map_is_stale = True
+        self.topics.outdate()
         then(future)
         self.advance()
 
 
-def _track(mapper: Mapper, instants: list[list[Shot]]) -> list[Placement]:
+def _track(mapper: Mapper, moments: list[Moment]) -> list[list[Placement]]:
     placements = []
-    for shots in instants:
+    for shots, odometry in moments:
         frames = []
         for shot in shots:
             with suppress(Fisheye3RError):  # the camera reports it
                 frames.append(Frame(shot.camera, shot.stamp, shot.decode()))
         if frames:
-            placements += mapper.track(Instant(tuple(frames)))
+            # The odometry is that of the first frame's stamp, so it does not hold without that frame.
+            intact = min(frame.stamp for frame in frames) == min(shot.stamp for shot in shots)
+            placements.append(mapper.track(Instant(tuple(frames), odometry if intact else None)))
     return placements
 
 
-def _extend(mapper: Mapper, flush: bool) -> tuple[bool, Extension | None]:
-    """Whether a window was due, and what it added if it passed its checks."""
+def _extend(mapper: Mapper, flush: bool) -> _Step:
     window = mapper.next_window(flush=flush)
-    return (False, None) if window is None else (True, mapper.extend(window))
-
-
-def _thinned_map(mapper: Mapper, count: int) -> Cloud:
-    return mapper.cloud().thinned(count)
+    extension = None if window is None else mapper.extend(window)
+    moved = extension is not None and extension.moved
+    path = [placement for camera in mapper.summary() for placement in mapper.path(camera)] if moved else None
+    return _Step(window is not None, extension, path)

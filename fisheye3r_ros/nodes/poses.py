@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from geometry_msgs.msg import PoseStamped
+from geometry_msgs.msg import PoseStamped, Twist
 from nav_msgs.msg import Odometry, Path
-from rclpy.node import Node
+from rclpy.lifecycle import LifecycleNode
 from tf2_msgs.msg import TFMessage
 
 from fisheye3r_ros.config import NodeConfig
@@ -19,28 +19,24 @@ from fisheye3r_ros.mapping.mapper import Mapper
 from fisheye3r_ros.mapping.results import Placement
 from fisheye3r_ros.nodes.attachment import Attachment
 from fisheye3r_ros.nodes.messages import header, pose_message, vector_message
-from fisheye3r_ros.nodes.subscription import LATCHED, TF, TF_STATIC
+from fisheye3r_ros.nodes.subscription import LATCHED, TF
 
 PATH_POSES = 1000  # a longer path is sampled more sparsely
 
 
 class PoseOutput:
-    def __init__(self, node: Node, config: NodeConfig) -> None:
-        self.attachment = Attachment(config)
-        self._config, self._clock = config, node.get_clock()
-        node.create_subscription(
-            TFMessage, "/tf_static", lambda tf: self.attachment.hear(tf.transforms, True), TF_STATIC
-        )
-        node.create_subscription(TFMessage, "/tf", lambda tf: self.attachment.hear(tf.transforms, False), TF)
-        self._tf = node.create_publisher(TFMessage, "/tf", TF) if config.publish_tf else None
-        self._odometry = node.create_publisher(Odometry, "~/odometry", 100)
-        self._path = node.create_publisher(Path, "~/path", LATCHED)
+    def __init__(self, node: LifecycleNode, config: NodeConfig, attachment: Attachment) -> None:
+        self.attachment, self._config, self._clock = attachment, config, node.get_clock()
+        self._tf = node.create_lifecycle_publisher(TFMessage, "/tf", TF) if config.publish_tf else None
+        self._odometry = node.create_lifecycle_publisher(Odometry, "~/odometry", 100)
+        self._path = node.create_lifecycle_publisher(Path, "~/path", LATCHED)
         self._segment = 0
         self._trail: list[PoseStamped] = []
         self._trail_changed = False
         self._spacing = 0  # nanoseconds between the trail's poses
         self._latest: tuple[int, np.ndarray] | None = None  # the body's stamp and pose
-        self._body = ""
+        self._twist, self._jumped = Twist(), False
+        self.body = ""  # the frame that ~/odometry and ~/path follow
 
     @property
     def map_frame(self) -> str:
@@ -54,30 +50,54 @@ class PoseOutput:
         self.attachment.restart()
         self._forget_trail()
 
+    def resend(self) -> None:
+        self._trail_changed = bool(self._trail)
+
     def publish(self, placements: Sequence[Placement], mapper: Mapper) -> None:
+        placements = [placement for placement in placements if np.isfinite(placement.map_from_camera).all()]
         if not placements:
             return
-        self.attachment.metric = mapper.metric
+        poses = self._body_poses(placements, mapper)
         if self._tf:
             self._send(self.attachment.place(placements))
-        body, mounts = self._choose_body()
-        if (mapper.segment, body) != (self._segment, self._body):
-            self._segment, self._body = mapper.segment, body
-            self._forget_trail()
-        poses = {p.stamp: p.map_from_camera @ invert(mounts[p.camera]) for p in placements if p.camera in mounts}
         for stamp in sorted(poses):
             self._follow(stamp, poses[stamp])
+
+    def move_path(self, keyframes: Sequence[Placement], mapper: Mapper) -> None:
+        """The map has moved, so the path becomes that of its keyframes."""
+        poses = sorted(self._body_poses(keyframes, mapper).items())
+        self._trail, self._spacing, self._jumped = [], 0, True
+        for stamp, pose in poses[:: -(len(poses) // PATH_POSES + 1)][::-1]:
+            self._extend_trail(PoseStamped(header=header(self.map_frame, stamp), pose=pose_message(pose)))
+
+    def relay(self, odometry: Any) -> None:
+        if self._tf:
+            self._send(self.attachment.relay(odometry))
 
     def repeat_tf(self) -> None:
         if self._tf:
             self._send(self.attachment.place([]) + self.attachment.repeat(self._clock.now().nanoseconds))
 
+    def renew_tf(self) -> None:
+        """For when odometry has come: simulated time may run faster than the timer that calls `repeat_tf`."""
+        if self._tf:
+            self._send(self.attachment.repeat(0, only_expiring=True))
+
     def publish_path(self) -> None:
-        if self._trail_changed:
+        if self._trail_changed and self._path.get_subscription_count():
             self._trail_changed = False
             self._path.publish(
                 Path(header=header(self.map_frame, self._latest[0] if self._latest else 0), poses=self._trail)
             )
+
+    def _body_poses(self, placements: Sequence[Placement], mapper: Mapper) -> dict[int, np.ndarray]:
+        """map_from_body by stamp. Another body or origin begins another path."""
+        self.attachment.metric = mapper.metric
+        body, mounts = self._choose_body()
+        if (mapper.segment, body) != (self._segment, self.body):
+            self._segment, self.body = mapper.segment, body
+            self._forget_trail()
+        return {p.stamp: p.map_from_camera @ invert(mounts[p.camera]) for p in placements if p.camera in mounts}
 
     def _send(self, links: list[Any]) -> None:
         if links and self._tf:
@@ -113,11 +133,13 @@ class PoseOutput:
         self._extend_trail(pose)
         if self._latest and stamp <= self._latest[0]:  # placed late; filters want rising stamps
             return
-        odometry = Odometry(header=pose.header, child_frame_id=self._body)
-        odometry.pose.pose = pose.pose
-        if self._latest:
+        if self._latest is None:
+            self._twist = Twist()
+        elif not self._jumped:  # a move of the map is no motion, so the last velocity stands
             earlier, map_from_earlier = self._latest
             velocity = -to_step(invert(map_from_body) @ map_from_earlier) / ((stamp - earlier) / 1e9)
-            odometry.twist.twist.linear, odometry.twist.twist.angular = map(vector_message, velocity.reshape(2, 3))
+            self._twist = Twist(linear=vector_message(velocity[:3]), angular=vector_message(velocity[3:]))
+        odometry = Odometry(header=pose.header, child_frame_id=self.body)
+        odometry.pose.pose, odometry.twist.twist = pose.pose, self._twist
         self._odometry.publish(odometry)
-        self._latest = (stamp, map_from_body)
+        self._latest, self._jumped = (stamp, map_from_body), False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import signal
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,14 @@ def log(logger: Any, line: str, warning: bool) -> None:
         logger.warning(line)
     else:
         logger.info(line)
+
+
+def explain(logger: Any, error: BaseException) -> str:
+    """One line for a failure. A robot runs unattended, so even a bug costs only the job that met it."""
+    if isinstance(error, Fisheye3RError):
+        return str(error)
+    logger.error("".join(traceback.format_exception(error)), throttle_duration_sec=10)
+    return f"Unexpected {error!r}. The log has the traceback."
 
 
 def run(job: Callable[[], None]) -> int:

@@ -16,36 +16,38 @@ from rclpy.duration import Duration
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.serialization import deserialize_message
 from rclpy.utilities import remove_ros_args
+from rosbags.serde import SerdeError
 from rosgraph_msgs.msg import Clock
-from sensor_msgs.msg import CameraInfo
 from tf2_msgs.msg import TFMessage
 
 from fisheye3r_ros.config import Config
 from fisheye3r_ros.errors import Fisheye3RError
-from fisheye3r_ros.formats.bag import Bag
+from fisheye3r_ros.formats.bag import Bag, message_types
 from fisheye3r_ros.formats.bag_recording import bag_recording
-from fisheye3r_ros.formats.messages import CAMERA_INFO, TF_MESSAGE
+from fisheye3r_ros.formats.messages import CAMERA_INFO, TF_MESSAGE, VIDEO_TYPES
 from fisheye3r_ros.formats.output_folder import check_output
 from fisheye3r_ros.formats.topics import info_topic
-from fisheye3r_ros.nodes.camera import IMAGE_TYPES
+from fisheye3r_ros.jobs.exports import chosen_exports
 from fisheye3r_ros.nodes.messages import time_message
 from fisheye3r_ros.nodes.process import run
 from fisheye3r_ros.nodes.reconstruction import ReconstructionNode
-from fisheye3r_ros.nodes.subscription import TF, TF_STATIC
+from fisheye3r_ros.nodes.subscription import TF, TF_STATIC, message_class
 
-TYPES = {**IMAGE_TYPES, CAMERA_INFO: CameraInfo}
 DELIVERY = 30.0  # seconds after which a message that has not reached the node never will
 
 
 class Player:
-    """Publishes a bag's images, CameraInfo and TF, and /clock. Other topics, such as commands, stay in the bag."""
+    """Publishes a bag's images, CameraInfo, odometry and TF, and /clock. Others, such as commands, stay in the bag."""
 
     def __init__(self, bag: Bag, node: ReconstructionNode) -> None:
-        self._bag, self._node = bag, node
+        self._bag, self._logger, self._session = bag, node.get_logger(), node.start()
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(node)
-        self._cameras = dict(zip(node.topics.values(), node.rig.cameras, strict=True))
-        self._calibration = {info_topic(topic) for topic in self._cameras}
+        self._cameras = dict(zip(self._session.topics.values(), self._session.rig.cameras, strict=True))
+        self._calibration = set(bag.topics_of(CAMERA_INFO)).intersection(map(info_topic, self._cameras))
+        # Video is handed over directly, so that its message packages need not be installed.
+        self._videos = set(bag.topics_of(*VIDEO_TYPES)).intersection(self._cameras)
+        wanted = {*self._cameras, *self._calibration, self._session.odometry.topic} - self._videos
         self._publishers = {}
         for topic, (kind, _) in bag.topics.items():
             name = topic.split("/")[-1]
@@ -53,48 +55,50 @@ class Player:
                 self._publishers[topic] = node.create_publisher(
                     TFMessage, f"/{name}", TF if name == "tf" else TF_STATIC
                 )
-            elif kind in TYPES and (topic in self._cameras or topic in self._calibration):
-                self._publishers[topic] = node.create_publisher(TYPES[kind], topic, 10)
+            elif topic in wanted:
+                self._publishers[topic] = node.create_publisher(message_class(kind), topic, 100)
         self._clock = node.create_publisher(Clock, "/clock", 10)
         self._warnings: list[str] = []
 
     def await_viewer(self) -> None:
         """TF and ~/points are not latched, so a viewer that DDS has not found yet would miss the start."""
-        node = self._node
-        self._spin_until(lambda: node.clouds.points.get_subscription_count() and node.poses.tf_is_heard, DELIVERY)
+        points, poses = self._session.map_topics.points, self._session.poses
+        self._spin_until(lambda: points.get_subscription_count() and poses.tf_is_heard, DELIVERY)
 
     def play(self) -> None:
         statics = [topic for topic in self._publishers if topic.endswith("tf_static")]
-        inputs = [topic for topic in self._publishers if topic in self._cameras or topic in self._calibration]
         # The node gets the calibration first, wherever in the bag it was recorded.
         for topic, _, data in self._bag.serialised(statics):
             self._publish(topic, data)
-        self._await("its topics", lambda: all(self._publishers[topic].get_subscription_count() for topic in inputs))
-        for topic in self._calibration.intersection(inputs):
+        self._await("its topics", lambda: all(p.get_subscription_count() for p in self._publishers.values()))
+        for topic in self._calibration:
             for _, _, data in islice(self._bag.serialised([topic]), 1):
                 self._publish(topic, data)
 
-        for topic, recorded, data in self._bag.serialised(self._publishers.keys() - statics):
+        for topic, recorded, data in self._bag.serialised(self._publishers.keys() - statics | self._videos):
             if topic in self._cameras:
                 self._play_image(topic, recorded, data)
             else:
                 self._publish(topic, data)
-            if self._node.rig.ended:
+            if self._session.rig.ended:
                 self._warnings.append(f"The clock of {topic} jumps back, so the map ends there. Try use_arrival_time.")
                 break
-        self._node.drain()
-        self._spin_until(lambda: self._node.pipeline.idle)
+        for camera in self._cameras.values():
+            camera.finish()
+        self._session.drain()
+        self._spin_until(lambda: self._session.pipeline.idle)
 
     def save(self) -> None:
-        node = self._node
-        unread = [f"{c.unreadable} frames of {c.name} were left out." for c in node.rig.cameras if c.unreadable]
-        warnings = [*self._bag.warnings, *self._warnings, *unread, *sorted(node.pipeline.failures)]
+        session, cameras = self._session, self._cameras.values()
+        unread = [f"{c.unreadable} frames of {c.name} were left out." for c in cameras if c.unreadable]
+        warnings = [*self._bag.warnings, *self._warnings, *unread, *sorted(session.pipeline.run.failures)]
         for warning in warnings:
-            node.get_logger().warning(warning)
-        saving = node.save(warnings)
-        self._spin_until(lambda: saving.done() and node.pipeline.published)
-        node.report()
-        node.clouds.map.wait_for_all_acked(Duration(seconds=DELIVERY))  # viewers keep the last map after we have gone
+            self._logger.warning(warning)
+        saving = session.save(warnings)
+        self._spin_until(lambda: saving.done() and session.pipeline.published)
+        session.report()
+        # Viewers keep the last map after we have gone.
+        session.map_topics.map.wait_for_all_acked(Duration(seconds=DELIVERY))
         if not saving.result().success:
             raise Fisheye3RError(saving.result().message)
 
@@ -104,20 +108,22 @@ class Player:
         self._clock.publish(Clock(clock=time_message(recorded)))
         if self._publish(topic, data):
             self._await(f"an image on {topic}", lambda: camera.received > before)
-            self._spin_until(lambda: self._node.pipeline.idle)
+            self._spin_until(lambda: self._session.pipeline.idle)
         played = sum(camera.received for camera in self._cameras.values())
         total = sum(self._bag.topics[topic].count for topic in self._cameras)
-        self._node.get_logger().info(f"Frame {played} of {total}.", throttle_duration_sec=10, skip_first=True)
+        self._logger.info(f"Frame {played} of {total}.", throttle_duration_sec=10, skip_first=True)
 
     def _publish(self, topic: str, data: bytes) -> bool:
-        publisher = self._publishers[topic]
+        self._executor.spin_once(timeout_sec=0)
         try:
-            message = deserialize_message(data, publisher.msg_type)
-        except RuntimeError:
+            if topic in self._videos:
+                self._cameras[topic].take(message_types().deserialize_cdr(data, self._bag.topics[topic].type))
+            else:
+                self._publishers[topic].publish(deserialize_message(data, self._publishers[topic].msg_type))
+        except (RuntimeError, SerdeError):
             if (warning := f"Damaged messages on {topic} were left out.") not in self._warnings:
                 self._warnings.append(warning)
             return False
-        publisher.publish(message)
         self._executor.spin_once(timeout_sec=0)
         return True
 
@@ -143,7 +149,8 @@ def replay(path: Path, wait_for_viewer: bool) -> None:
 
 def _cameras_in(bag: Bag, config: Config) -> dict[str, str]:
     """Runs before the model loads, so this is also the time to refuse the output folder."""
-    check_output(Path(config.node.output_dir).expanduser(), config.node.overwrite)
+    folder = Path(config.node.output_dir).expanduser()
+    check_output(folder, config.node.overwrite, chosen_exports(config.node.export))
     return bag_recording(bag, config.input).cameras
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from rclpy.node import Node
@@ -27,6 +27,12 @@ class Worker:
         future = self._pool.submit(job)
         self._job = (future, then)
         future.add_done_callback(lambda _: self._finished.trigger())
+
+    def finish(self) -> None:
+        """Wait for the job in hand and deliver its result, with no executor."""
+        if self._job:
+            wait([self._job[0]])
+            self._deliver()
 
     def close(self) -> None:
         """Wait for the job in hand: a process that exits under a running torch thread aborts."""

@@ -1,0 +1,160 @@
+"""The topics that show the map. All are costly, so each is computed only while it has a subscriber."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from nav_msgs.msg import OccupancyGrid
+from rclpy.lifecycle import LifecycleNode
+from rclpy.qos_overriding_options import QoSOverridingOptions
+from sensor_msgs.msg import CameraInfo, Image, PointCloud2
+from std_msgs.msg import Header
+from visualization_msgs.msg import MarkerArray
+
+from fisheye3r_ros.config import NodeConfig
+from fisheye3r_ros.geometry.cloud import Cloud
+from fisheye3r_ros.mapping.mapper import Mapper
+from fisheye3r_ros.mapping.results import Extension
+from fisheye3r_ros.nodes.attachment import Attachment
+from fisheye3r_ros.nodes.frustums import frustum_markers
+from fisheye3r_ros.nodes.messages import camera_info_message, cloud_message, grid_message, header, image_message
+from fisheye3r_ros.nodes.rectified import rectify
+from fisheye3r_ros.nodes.subscription import LATCHED
+
+Post = list[tuple[Any, Any]]  # messages, each after its publisher
+REST = 4  # a topic of the whole map waits this many times what it cost, so that a large map leaves time for mapping
+
+
+@dataclass(frozen=True)
+class _Labels:
+    """What the executor's thread knows and the messages need."""
+
+    map_frame: str
+    stamp: int
+    frames: dict[str, str]  # of the cameras, under the map
+
+    @property
+    def map(self) -> Header:
+        return header(self.map_frame, self.stamp)
+
+
+@dataclass
+class _Feed:
+    publishers: Sequence[Any]
+    compose: Callable[[Mapper, _Labels], Post]
+    period: float = 0.0
+    stale: bool = False  # stays set while nobody listens, so a late subscriber gets the present state
+    due: float = 0.0
+
+    @property
+    def owed(self) -> bool:
+        return self.stale and any(publisher.get_subscription_count() for publisher in self.publishers)
+
+
+class MapTopics:
+    """All are reliable, since a large best-effort message hardly ever arrives whole."""
+
+    def __init__(self, node: LifecycleNode, config: NodeConfig, cameras: Sequence[str], attachment: Attachment) -> None:
+        def latched(kind: type, topic: str, **options: Any) -> Any:
+            return node.create_lifecycle_publisher(kind, f"~/{topic}", LATCHED, **options)
+
+        self._config, self._attachment = config, attachment
+        self.stamp = 0  # of the newest window
+        overridable = {"qos_overriding_options": QoSOverridingOptions.with_default_policies()}
+        self.points = node.create_lifecycle_publisher(PointCloud2, "~/points", 2, **overridable)
+        self.map = latched(PointCloud2, "map", **overridable)
+        self._grid = latched(OccupancyGrid, "grid")
+        self._markers = latched(MarkerArray, "cameras")
+        self._lenses = {name: latched(CameraInfo, f"{name}/camera_info") for name in cameras}
+        kinds = {"camera_info": CameraInfo, "image_rect": Image, "image_rect_color": Image}
+        self._depth = {name: [latched(k, f"{name}/depth/{topic}") for topic, k in kinds.items()] for name in cameras}
+        self._feeds = [
+            _Feed([publisher for group in self._depth.values() for publisher in group], self._compose_depth),
+            _Feed([*self._lenses.values(), self._markers], self._compose_lenses, period=1.0),
+            _Feed([self.map], self._compose_map, config.map_period),
+            _Feed([self._grid], self._compose_grid, config.map_period),
+        ]
+
+    @property
+    def owed(self) -> bool:
+        """Whether a subscriber has yet to get the present state."""
+        return any(feed.owed for feed in self._feeds)
+
+    def restart(self) -> None:
+        if self.stamp:  # what is latched must not outlive the map that it shows
+            self.map.publish(cloud_message(Cloud(), self._labels().map))
+        self.stamp = 0
+        self.outdate()
+
+    def outdate(self) -> None:
+        for feed in self._feeds:
+            feed.stale = True
+
+    def extend(self, extension: Extension) -> None:
+        self.stamp = extension.stamp
+        self.outdate()
+        if self.points.get_subscription_count():
+            self.points.publish(cloud_message(extension.cloud.thinned(self._config.map_points), self._labels().map))
+
+    def next_job(self, mapper: Mapper) -> Callable[[], Post] | None:
+        """Work for the network's thread, if any is due. Its result is for `publish`."""
+        for feed in self._feeds:
+            if time.monotonic() >= feed.due and feed.owed:
+                feed.stale = False
+                return partial(_compose, feed, mapper, self._labels())
+        return None
+
+    def publish(self, post: Post) -> None:
+        for publisher, message in post:
+            publisher.publish(message)
+
+    def _labels(self) -> _Labels:
+        attachment = self._attachment
+        frames = {camera: attachment.optical_frame(camera) for camera in attachment.frames}
+        return _Labels(attachment.map_frame, self.stamp, frames)
+
+    def _compose_map(self, mapper: Mapper, labels: _Labels) -> Post:
+        cloud = mapper.cloud().thinned(self._config.map_points)
+        return [(self.map, cloud_message(cloud, labels.map))] if len(cloud) else []
+
+    def _compose_grid(self, mapper: Mapper, labels: _Labels) -> Post:
+        grid = mapper.grid()
+        return [(self._grid, grid_message(grid, labels.map))] if grid else []
+
+    def _compose_lenses(self, mapper: Mapper, labels: _Labels) -> Post:
+        cameras = mapper.summary()
+        lenses = {name: camera.lens for name, camera in cameras.items() if camera.lens and name in labels.frames}
+        post = [
+            (
+                self._lenses[name],
+                camera_info_message(lens, header(labels.frames[name], labels.stamp)),
+            )
+            for name, lens in lenses.items()
+        ]
+        if lenses and self._markers.get_subscription_count():
+            post.append((self._markers, frustum_markers(list(cameras), lenses, labels.frames)))
+        return post
+
+    def _compose_depth(self, mapper: Mapper, labels: _Labels) -> Post:
+        post: Post = []
+        cameras = mapper.summary()
+        for depth in mapper.newest_depth():
+            lens, publishers = cameras[depth.camera].lens, self._depth[depth.camera]
+            if lens and depth.camera in labels.frames and any(p.get_subscription_count() for p in publishers):
+                head, view = header(labels.frames[depth.camera], depth.stamp), rectify(depth, lens)
+                messages = [camera_info_message(view.lens, head), image_message(view.depth, head)]
+                messages += [] if view.image is None else [image_message(view.image, head)]
+                post += zip(publishers, messages, strict=False)
+        return post
+
+
+def _compose(feed: _Feed, mapper: Mapper, labels: _Labels) -> Post:
+    started = time.monotonic()
+    post = feed.compose(mapper, labels)
+    if feed.period and post:
+        feed.due = started + max(feed.period, (1 + REST) * (time.monotonic() - started))
+    return post
