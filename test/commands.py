@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+from plyfile import PlyData
 
 from fisheye3r_ros.formats import scene_bag
 from fisheye3r_ros.geometry.transforms import fit_similarity, from_quaternion, length, transform
@@ -35,6 +36,11 @@ def write_walk(path, start, stop):
 
 def read_report(out):
     return json.loads((out / "report.json").read_text())
+
+
+def read_points(out):
+    vertices = PlyData.read(out / "cloud.ply")["vertex"]
+    return np.column_stack([vertices[axis] for axis in "xyz"])
 
 
 def read_trajectory(out, camera):
