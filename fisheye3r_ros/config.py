@@ -90,6 +90,8 @@ class NodeConfig:
 @dataclass(frozen=True)
 class DistillConfig:
     inputs: tuple[str, ...] = setting((), "Bags or folders to learn from.")
+    start: float = setting(0.0, "Seconds to skip at the beginning of each input.")
+    duration: float = setting(0.0, "Seconds to take of each input. Zero is all of it.")
     out: str = setting("tokens.safetensors", "The token file to write.")
     overwrite: bool = setting(False, "Replace an earlier token file and its picture.")
     scheme: str = setting("ssl", "ssl needs no labels, sl learns from labelled perspective frames, sl+ also fisheyes.")
