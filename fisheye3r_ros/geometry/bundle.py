@@ -17,7 +17,7 @@ from scipy import sparse
 from fisheye3r_ros.geometry import lens_unknowns
 from fisheye3r_ros.geometry.lens import Lens
 from fisheye3r_ros.geometry.solver import NormalEquations, cauchy
-from fisheye3r_ros.geometry.transforms import adjoint, from_step, invert, length, nearest_rotation, to_step
+from fisheye3r_ros.geometry.transforms import adjoint, from_step, invert, length, nearest_rotation, normalised, to_step
 
 WORST = 100.0  # pixels: the error of a match that the lens cannot see at all
 # The errors of a camera's matches share causes (shutter, traffic), so against its priors they count as this many.
@@ -43,6 +43,7 @@ class Observations:
     pixels: np.ndarray  # (N, 2) in the target
     corners: np.ndarray  # (L, 2) in the host
     corner_cameras: np.ndarray  # (L,)
+    lags: np.ndarray | None = None  # (P, 2, 4, 4) how far the rig had gone on when host and target were taken
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,8 @@ class Beliefs:
     poses: Sequence[int]
     mounts: Mapping[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)  # a pose and six deviations
     lenses: Mapping[int, Lens] = field(default_factory=dict)
+    strides: Sequence[tuple[int, int, float, float]] = ()  # two poses, the distance between them, and its deviation
+    doubt: float = 1.0  # in the lenses' focal lengths and centres
 
 
 class _Rays:
@@ -79,8 +82,11 @@ class _Fit:
     def __init__(self, seen: Observations, state: Unknowns, hosts: _Rays, targets: _Rays) -> None:
         self.state, self.hosts, self.targets = state, hosts, targets
         host_pose, host_camera, target_pose, target_camera = seen.pairs.T
-        host, target = state.poses[host_pose] @ state.mounts[host_camera], state.poses[target_pose]
-        self.target_from_host = invert(target @ state.mounts[target_camera]) @ host
+        self.mounts = state.mounts[np.c_[host_camera, target_camera]]
+        if seen.lags is not None:
+            self.mounts = seen.lags @ self.mounts
+        host, target = (state.poses[np.c_[host_pose, target_pose]] @ self.mounts).swapaxes(0, 1)
+        self.target_from_host = invert(target) @ host
         self.motion = np.repeat(self.target_from_host[:, :3], seen.counts, 0)
         self.inverse_ranges = state.inverse_ranges[seen.landmarks, None]
         turned = np.einsum("nij,nj->ni", self.motion[:, :, :3], hosts.rays[seen.landmarks])
@@ -117,7 +123,8 @@ class Bundle:
     def cost(self, state: Unknowns) -> float:
         matches = cauchy(self.errors(state) ** 2, self.tolerance)[0]
         calibration = sum(float(((gap / spread) ** 2).sum()) for _, gap, spread in self._calibration_gaps(state))
-        return matches + self._range_prior(state)[0] + calibration
+        strides = cauchy(self._stride_gaps(state)[0] ** 2, PRIOR_TOLERANCE)[0]
+        return matches + self._range_prior(state)[0] + calibration + strides
 
     def linearise(self, state: Unknowns) -> NormalEquations:
         seen, fit = self.seen, self._fit(state)
@@ -133,6 +140,9 @@ class Bundle:
         for columns, gap, spread in self._calibration_gaps(state):
             shared[columns, columns] += spread**-2
             gradient[columns] += gap * spread**-2
+        gaps, slopes = self._stride_gaps(state)
+        weighted = slopes.T * cauchy(gaps**2, PRIOR_TOLERANCE)[1]
+        shared, gradient = shared + weighted @ slopes, gradient + weighted @ gaps
 
         count, order = len(seen.corners), np.argsort(seen.landmarks, kind="stable")
         starts = np.r_[0, np.cumsum(np.bincount(seen.landmarks, minlength=count))]
@@ -204,10 +214,10 @@ class Bundle:
     def _chain(self, fit: _Fit) -> sparse.csr_matrix:
         """How each pair's own unknowns move with the shared ones."""
         host_pose, host_camera, target_pose, target_camera = self.seen.pairs.T
-        camera_from_rig, pairs = invert(fit.state.mounts), len(host_pose)
+        (host_from_rig, target_from_rig), pairs = invert(fit.mounts).swapaxes(0, 1), len(host_pose)
         blocks = [
-            (0, self._pose_columns[host_pose], adjoint(fit.target_from_host @ camera_from_rig[host_camera])),
-            (0, self._pose_columns[target_pose], -adjoint(camera_from_rig[target_camera])),
+            (0, self._pose_columns[host_pose], adjoint(fit.target_from_host @ host_from_rig)),
+            (0, self._pose_columns[target_pose], -adjoint(target_from_rig)),
             (0, self._mount_columns[host_camera], adjoint(fit.target_from_host)),
             (0, self._mount_columns[target_camera], -np.eye(6)),
         ]
@@ -229,6 +239,16 @@ class Bundle:
         cost, weights = cauchy(self.beliefs.information * gap**2, PRIOR_TOLERANCE)
         return cost, weights * self.beliefs.information, gap
 
+    def _stride_gaps(self, state: Unknowns) -> tuple[np.ndarray, np.ndarray]:
+        """How many deviations each distance is too long, and the derivatives of that by the shared unknowns."""
+        gaps, slopes = np.zeros(len(self.beliefs.strides)), np.zeros((len(self.beliefs.strides), self._size + 1))
+        for row, (start, end, distance, deviation) in enumerate(self.beliefs.strides):
+            shift = state.poses[end, :3, 3] - state.poses[start, :3, 3]
+            gaps[row] = (length(shift) - distance) / deviation
+            for pose, direction in ((start, -normalised(shift)), (end, normalised(shift))):
+                slopes[row, self._pose_columns[pose, :3]] = direction @ state.poses[pose, :3, :3] / deviation
+        return gaps, slopes[:, :-1]
+
     def _calibration_gaps(self, state: Unknowns) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Columns, distance from the belief and deviation, for each free mount and lens."""
         gaps = [
@@ -237,7 +257,7 @@ class Bundle:
         ]
         for camera, lens in self.beliefs.lenses.items():
             gap = lens_unknowns.values(state.lenses[camera]) - lens_unknowns.values(lens)
-            gaps.append((camera, self._lens_columns[camera], gap, lens_unknowns.spread(lens)))
+            gaps.append((camera, self._lens_columns[camera], gap, lens_unknowns.spread(lens, self.beliefs.doubt)))
         matches = np.bincount(self.seen.pairs[:, 3], self.seen.counts, len(state.mounts))
         firmness = np.sqrt(np.maximum(1, matches / INDEPENDENT))
         return [(columns, gap, spread / firmness[camera]) for camera, columns, gap, spread in gaps]

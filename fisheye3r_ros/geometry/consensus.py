@@ -25,11 +25,11 @@ def relative_poses(source: np.ndarray, target: np.ndarray, best: int = 3) -> np.
     return poses[np.argsort(np.minimum(gaps, np.radians(5)).sum(1))[:best]]
 
 
-def ground_normal(points: np.ndarray, up: np.ndarray, thickness: float) -> np.ndarray:
-    """The normal of the largest plane below the origin that faces roughly `up`; `up` itself if there is none."""
+def ground_plane(points: np.ndarray, up: np.ndarray, thickness: float) -> tuple[np.ndarray, float] | None:
+    """The largest plane below the origin that faces roughly `up`: its normal, and the origin's height above it."""
     below = points[points @ up < 0]
     if len(below) < 100:
-        return up
+        return None
     a, b, c = below[_triples(len(below), 400)].swapaxes(0, 1)
     normals = normalised(np.cross(b - a, c - a))
     normals *= np.sign(normals @ up)[:, None]
@@ -38,7 +38,8 @@ def ground_normal(points: np.ndarray, up: np.ndarray, thickness: float) -> np.nd
     support = (np.abs(heights) < thickness).sum(0) - (heights < -3 * thickness).sum(0)
     support[normals @ up < np.cos(np.radians(55))] = 0
     if support.max() < 0.15 * len(below):
-        return up
+        return None
     plane = below[np.abs(heights[:, support.argmax()]) < thickness]
     normal = np.linalg.svd(plane - plane.mean(0), full_matrices=False)[2][-1]
-    return normal * np.sign(normal @ up)
+    normal *= np.sign(normal @ up)
+    return normal, -float(np.median(plane @ normal))

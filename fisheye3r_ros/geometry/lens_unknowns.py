@@ -24,9 +24,10 @@ def values(lens: Lens) -> np.ndarray:
     return np.array([np.log(lens.fx), np.log(lens.fy / lens.fx), lens.cx, lens.cy, *lens.distortion])
 
 
-def spread(lens: Lens) -> np.ndarray:
+def spread(lens: Lens, doubt: float) -> np.ndarray:
     """How far from a first guess each unknown may be expected to lie."""
-    return np.array([0.1, 0.002, 0.005 * lens.width, 0.005 * lens.height, 0.3, 0.1, 0.04, 0.03])
+    centre = 0.005 * lens.width * doubt
+    return np.array([0.1 * doubt, 0.002, centre, centre, 0.3, 0.1, 0.04, 0.03])
 
 
 def moved(lens: Lens, step: np.ndarray) -> Lens:

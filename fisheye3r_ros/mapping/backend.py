@@ -8,11 +8,15 @@ from itertools import dropwhile
 import numpy as np
 
 from fisheye3r_ros.config import MappingConfig
+from fisheye3r_ros.errors import OutOfMemoryError
+from fisheye3r_ros.mapping.atlas import Atlas
 from fisheye3r_ros.mapping.cameras import Camera
 from fisheye3r_ros.mapping.estimate import Estimate, Fix
 from fisheye3r_ros.mapping.graph import Graph
 from fisheye3r_ros.mapping.piece import Piece
+from fisheye3r_ros.mapping.places import Keepsake
 from fisheye3r_ros.mapping.proposal import Proposal, UnsoundPredictionError, propose
+from fisheye3r_ros.mapping.relocation import locate
 from fisheye3r_ros.mapping.rig import Rig
 from fisheye3r_ros.mapping.tracks import Shot
 from fisheye3r_ros.models.prediction import Predictor
@@ -22,35 +26,35 @@ MAX_WARNINGS = 50
 
 
 class Backend:
-    def __init__(
-        self, model: Predictor, cameras: Mapping[str, Camera], config: MappingConfig, keep_depth: bool
-    ) -> None:
-        self.pieces: list[Piece] = []  # the last one grows
+    def __init__(self, model: Predictor, cameras: Mapping[str, Camera], config: MappingConfig) -> None:
+        self.atlas = Atlas(Rig(cameras), config)
+        self.first_calibration = Estimate()  # stands in until a segment grows
+        self.window = config.window
         self.warnings: list[str] = []
         self.newest = 0  # the last instant taken in
+        self.moved = False  # by the last window
         self._strays: list[Shot] = []  # from the first keyframe that fitted nowhere
-        self._model, self._rig, self._config, self._keep_depth = model, Rig(cameras), config, keep_depth
-        self._before_any_map = Estimate()
+        self._model, self._rig, self._config = model, self.atlas.rig, config
 
     @property
     def estimate(self) -> Estimate:
-        return self.pieces[-1].graph.estimate if self.pieces else self._before_any_map
+        return self.atlas.growing.graph.estimate if self.atlas.growing else self.first_calibration
 
     def extend(self, shots: Sequence[Shot]) -> list[Shot]:
         """Take a window in, and return the keyframes that joined the map."""
-        self.newest = shots[-1].instant
+        self.newest, self.moved = shots[-1].instant, False
         proposal = self._propose([shot for shot in shots if shot.keyframe])
         recalibrated = self._rig.learn(self.estimate, proposal)
-        new = []
-        if not self.pieces:
+        new, piece = [], self.atlas.growing
+        if not piece:
             shots = list(dropwhile(lambda shot: not self._can_begin(shot), shots))
             if not shots:
                 return []
             new, shots = [shots[0]], shots[1:]
-            self.pieces.append(self._piece_from(new[0]))
-        new += self._place(self.pieces[-1].graph, shots, proposal)
+            self.atlas.begin(piece := self._piece_from(new[0]))
+        new += self._place(piece.graph, shots, proposal)
         if new:
-            self.pieces[-1].refine(new, recalibrated)
+            self._grow(piece, new, recalibrated)
         return self.start_over(proposal, PATIENCE if self._config.refine else 2) or new
 
     def start_over(self, proposal: Proposal, patience: int) -> list[Shot]:
@@ -61,19 +65,22 @@ class Backend:
             piece = self._piece_from(first) if self._can_begin(first) else None
             if piece and (joined := self._place(piece.graph, rest, proposal)):
                 self.warn(f"Tracking was lost; a new segment begins at {first.instant / 1e9:.3f} s.")
-                self.pieces[-1].close()
-                self.pieces.append(piece)
-                new = [first, *joined]
-                piece.refine(new, recalibrated=True)
+                self.atlas.begin(piece)
+                self._grow(piece, new := [first, *joined], recalibrated=True)
             else:
                 self._strays = rest
         return new
 
+    def _grow(self, piece: Piece, new: Sequence[Shot], recalibrated: bool) -> None:
+        piece.refine(new, recalibrated)
+        self.moved |= self.atlas.revisit(piece, new)
+        piece.let_go()
+
     def _propose(self, keyframes: Sequence[Shot]) -> Proposal:
         """The network's view of the window. After a delay there are too many keyframes, and it sees an even choice."""
-        count = min(len(keyframes), self._config.window - 1)
+        count, piece = min(len(keyframes), self.window - 1), self.atlas.growing
         chosen = [keyframes[i] for i in np.linspace(len(keyframes) - 1, 0, count).round().astype(int)[::-1]]
-        shared = [shot for shot in self.pieces[-1].graph.keyframes if shot.surfaces][-1:] if self.pieces else []
+        shared = [shot for shot in piece.graph.keyframes if shot.surfaces][-1:] if piece else []
         if not chosen:
             return Proposal({})
         try:
@@ -81,11 +88,21 @@ class Backend:
         except UnsoundPredictionError as error:
             self.warn(f"A window gave no points: {error}.")
             return Proposal({})
+        except OutOfMemoryError:
+            if count == 1:
+                raise
+            self.window = count // 2 + 1
+            self.warn(f"The device ran out of memory, so the window shrinks to {self.window} keyframes.")
+            return self._propose(keyframes)
         agree = True
         if shared:
             proposal, agree = proposal.joined(shared[0])
         for shot in chosen:
-            shot.surfaces = {camera: view.surface for camera, view in proposal.views[shot.instant].items()}
+            views = proposal.views[shot.instant]
+            shot.surfaces = {camera: view.surface for camera, view in views.items()}
+            shot.keepsakes = {
+                camera: Keepsake.of(shot.pictures[camera], view.features) for camera, view in views.items()
+            }
         if not agree:  # a pass that sees the shared keyframe differently cannot say where the others are from there
             del proposal.views[shared[0].instant]
         return proposal
@@ -93,9 +110,10 @@ class Backend:
     def _place(self, graph: Graph, shots: Sequence[Shot], proposal: Proposal) -> list[Shot]:
         new = []
         for shot in shots:
+            graph.estimate.note_delays(shot)
             if fix := self._locate(graph, shot, proposal) if shot.keyframe else None:
                 for stray in self._strays:
-                    stray.pictures, stray.surfaces = {}, {}
+                    stray.pictures, stray.surfaces, stray.keepsakes = {}, {}, {}
                 graph.shots += self._strays
                 self._strays = []
                 graph.add(shot, fix)
@@ -112,14 +130,16 @@ class Backend:
         motion = proposal.motion(start, shot.instant, graph.estimate.mounts)
         proposed = None if motion is None else poses[start] @ motion
         if self._config.refine or not shot.surfaces:
-            return graph.locate(shot, proposed)
+            return locate(graph.estimate, graph.keyframes, shot, proposed, after_a_gap=bool(self._strays))
         return None if proposed is None else Fix(proposed, [], {})
 
     def _can_begin(self, shot: Shot) -> bool:
         return bool(shot.surfaces.keys() & self.estimate.mounts.keys())
 
     def _piece_from(self, shot: Shot) -> Piece:
-        return Piece(Graph(self._rig, self.estimate, shot), self._config, self._keep_depth)
+        piece = self.atlas.empty_piece(self.estimate)
+        piece.graph.add(shot, Fix(np.eye(4), [], {}))
+        return piece
 
     def warn(self, line: str) -> None:
         if line not in self.warnings and len(self.warnings) < MAX_WARNINGS:

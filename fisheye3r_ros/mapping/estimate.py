@@ -10,14 +10,18 @@ import numpy as np
 from fisheye3r_ros.geometry.bundle import Beliefs, Bundle, Observations, Unknowns
 from fisheye3r_ros.geometry.lens import Lens
 from fisheye3r_ros.geometry.solver import minimise
-from fisheye3r_ros.geometry.transforms import invert, length, stretched, to_step
+from fisheye3r_ros.geometry.transforms import from_step, invert, length, stretched, to_step
 from fisheye3r_ros.mapping.results import Placement
+from fisheye3r_ros.mapping.route import Moves
 from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot, kept
 
 OUTLIER = 2.5  # pixels
 TOLERANCE = 0.8
 MIN_INLIERS = 20
 GUESS_SPREAD = 0.6  # deviation of a guessed inverse range, relative to it
+SIMULTANEOUS = 500_000  # ns
+
+Stride = tuple[int, int, float, float]  # two instants, the measured distance between them, and its deviation
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,17 +68,48 @@ class Estimate:
     mounts: dict[str, np.ndarray] = field(default_factory=dict)  # rig_from_camera; a camera without one takes no part
     poses: dict[int, np.ndarray] = field(default_factory=dict)  # map_from_rig at keyframes
     landmarks: dict[Corners, Landmarks] = field(default_factory=dict)
+    delays: dict[int, dict[str, int]] = field(default_factory=dict)  # ns after their instant at which frames were taken
+    on_wheels: bool = False  # odometry is that of the rig's own frame, and in the map's unit
 
     def copy(self) -> Estimate:
         """Values are replaced and never changed in place, so a copy is safe in another thread."""
-        return Estimate(dict(self.lenses), dict(self.mounts), dict(self.poses), dict(self.landmarks))
+        parts = self.lenses, self.mounts, self.poses, self.landmarks, self.delays
+        return Estimate(*(dict(part) for part in parts), self.on_wheels)  # type: ignore[arg-type, call-arg]
+
+    def note_delays(self, shot: Shot) -> None:
+        if max(shot.stamps.values()) - shot.instant > SIMULTANEOUS:
+            self.delays[shot.instant] = {camera: stamp - shot.instant for camera, stamp in shot.stamps.items()}
+
+    def lags(self, instant: int, pose: np.ndarray) -> dict[str, np.ndarray]:
+        """How far the rig had gone on when each late frame was taken, at its speed between the keyframes around."""
+        if instant not in self.delays:
+            return {}
+        start = max((other for other in self.poses if other < instant), default=instant)
+        end = min((other for other in self.poses if other > instant), default=instant)
+        back, on = to_step(invert(pose) @ np.array([pose if at == instant else self.poses[at] for at in (start, end)]))
+        steps = np.outer([*self.delays[instant].values()], on - back) / max(end - start, 1)
+        return dict(zip(self.delays[instant], from_step(steps), strict=True))
+
+    def mount_at(self, camera: str, instant: int) -> np.ndarray:
+        """Where a keyframe's picture was taken, from the rig's pose at its instant."""
+        return self.lags(instant, self.poses[instant]).get(camera, np.eye(4)) @ self.mounts[camera]
 
     def map_from_camera(self, camera: str, instant: int) -> np.ndarray:
-        return self.poses[instant] @ self.mounts[camera]
+        return self.poses[instant] @ self.mount_at(camera, instant)
 
     def placements(self, shot: Shot, pose: np.ndarray) -> list[Placement]:
-        mounted = [camera for camera in shot.stamps if camera in self.mounts]
-        return [Placement(camera, shot.stamps[camera], pose @ self.mounts[camera]) for camera in mounted]
+        lags = self.lags(shot.instant, pose)
+        return [
+            Placement(camera, stamp, pose @ lags.get(camera, np.eye(4)) @ self.mounts[camera])
+            for camera, stamp in shot.stamps.items()
+            if camera in self.mounts
+        ]
+
+    def driven(self, pose: np.ndarray, start: Shot, end: Shot) -> np.ndarray | None:
+        """Where odometry takes the rig from `pose` between two instants."""
+        if not self.on_wheels or start.odometry is None or end.odometry is None:
+            return None
+        return pose @ invert(start.odometry) @ end.odometry
 
     def velocity(self) -> np.ndarray:
         """The rig's step per nanosecond between the last two keyframes."""
@@ -82,11 +117,14 @@ class Estimate:
         return to_step(invert(self.poses[first]) @ self.poses[last]) / max(last - first, 1)
 
     def rescale(self, factor: float) -> None:
-        self.poses = {instant: stretched(pose, factor) for instant, pose in self.poses.items()}
-        self.landmarks = {
-            host: Landmarks(old.inverse_range / factor, old.information * factor**2, old.guess)
-            for host, old in self.landmarks.items()
-        }
+        self.move({instant: (stretched(pose, factor), factor) for instant, pose in self.poses.items()})
+
+    def move(self, moves: Moves) -> None:
+        self.poses = {instant: moves[instant][0] if instant in moves else pose for instant, pose in self.poses.items()}
+        self.landmarks = dict(self.landmarks)
+        for host, old in self.landmarks.items():
+            if host.instant in moves and (factor := moves[host.instant][1]) != 1:
+                self.landmarks[host] = Landmarks(old.inverse_range / factor, old.information * factor**2, old.guess)
 
     def usable(self, tracks: Sequence[Matches]) -> list[Matches]:
         return [
@@ -148,17 +186,19 @@ class Estimate:
         iterations: int,
         lenses: Mapping[str, Lens] | None = None,
         mounts: Mapping[str, tuple[np.ndarray, np.ndarray]] | None = None,
+        strides: Sequence[Stride] = (),
+        doubt: float = 1.0,
     ) -> dict[Matches, np.ndarray]:
         """Refine the tracks' landmarks, the poses of `instants`, and the `lenses` and `mounts` named with their priors.
 
-        Returns the errors in pixels.
+        `doubt` widens what is expected of the network's guesses. Returns the errors in pixels.
         """
         tracks = [matches for matches in self.usable(tracks) if matches.instant in self.poses]
         if not tracks:
             return {}
         problem = _Problem(self, tracks)
         mean, information = np.concatenate([self.landmarks[host].prior() for host in problem.hosts], 1)
-        bundle = problem.bundle(mean, information, instants, lenses or {}, mounts or {})
+        bundle = problem.bundle(mean, information / doubt**2, instants, lenses or {}, mounts or {}, strides, doubt)
         bundle.tolerance = max(TOLERANCE, float(np.median(bundle.errors(problem.start))))
         state = minimise(bundle, problem.start, iterations)
         self.poses.update(zip(problem.instants, state.poses, strict=True))
@@ -183,6 +223,9 @@ class _Problem:
         self.cameras = {camera: i for i, camera in enumerate(sorted({end.camera for end in ends}))}
         self._sizes = [len(host.pixels) for host in self.hosts]
         first = dict(zip(self.hosts, np.cumsum([0, *self._sizes]), strict=False))
+        lags = {instant: estimate.lags(instant, estimate.poses[instant]) for instant in self.instants}
+        pairs = [(matches.host, matches) for matches in tracks] if any(lags.values()) else []
+        lagging = [[lags[end.instant].get(end.camera, np.eye(4)) for end in pair] for pair in pairs]
         self.seen = Observations(
             pairs=np.array([[*self._numbers(matches.host), *self._numbers(matches)] for matches in tracks]),
             counts=np.array([len(matches) for matches in tracks]),
@@ -190,6 +233,7 @@ class _Problem:
             pixels=np.concatenate([matches.pixels for matches in tracks]),
             corners=np.concatenate([host.pixels for host in self.hosts]),
             corner_cameras=np.repeat([self.cameras[host.camera] for host in self.hosts], self._sizes),
+            lags=np.array(lagging) if lagging else None,
         )
         self.start = Unknowns(
             np.array([estimate.poses[instant] for instant in self.instants]),
@@ -205,6 +249,8 @@ class _Problem:
         instants: Collection[int],
         lenses: Mapping[str, Lens] | None = None,
         mounts: Mapping[str, tuple[np.ndarray, np.ndarray]] | None = None,
+        strides: Sequence[Stride] = (),
+        doubt: float = 1.0,
     ) -> Bundle:
         beliefs = Beliefs(
             mean,
@@ -212,6 +258,12 @@ class _Problem:
             [number for instant, number in self.instants.items() if instant in instants],
             {self.cameras[camera]: prior for camera, prior in (mounts or {}).items() if camera in self.cameras},
             {self.cameras[camera]: prior for camera, prior in (lenses or {}).items() if camera in self.cameras},
+            [
+                (self.instants[start], self.instants[end], distance, deviation)
+                for start, end, distance, deviation in strides
+                if start in self.instants and end in self.instants
+            ],
+            doubt,
         )
         return Bundle(self.seen, beliefs, self.start)
 

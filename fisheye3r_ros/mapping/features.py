@@ -98,4 +98,6 @@ def recognise(source: Picture, target: Picture) -> tuple[np.ndarray, np.ndarray]
     mutual = likeness.argmax(0)[best] == index
     likeness[index, best] = -1
     distinct = length(ours - theirs[best]) < 0.85 * length(ours - theirs[likeness.argmax(1)])
-    return pixels[mutual & distinct], other_pixels[best[mutual & distinct]]
+    good = np.flatnonzero(mutual & distinct)
+    good = good[:: 1 + len(good) // CELLS]
+    return pixels[good], other_pixels[best[good]]

@@ -3,41 +3,52 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from itertools import permutations
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise, permutations
 
 import numpy as np
 
-from fisheye3r_ros.geometry.transforms import compose, invert, length, stretched, to_step
-from fisheye3r_ros.mapping.estimate import OUTLIER, Estimate, Fix, Landmarks, best_fix
-from fisheye3r_ros.mapping.levelling import level_from_map
-from fisheye3r_ros.mapping.linking import is_sure, link, locate_keyframe
+from fisheye3r_ros.geometry.transforms import invert, length, stretched, to_step
+from fisheye3r_ros.mapping.estimate import OUTLIER, Estimate, Fix, Landmarks, Stride
+from fisheye3r_ros.mapping.linking import link
 from fisheye3r_ros.mapping.odometry import add_keyframe
-from fisheye3r_ros.mapping.pairing import pair_up
-from fisheye3r_ros.mapping.results import Placement
-from fisheye3r_ros.mapping.rig import MIN_PARALLAX, Rig
-from fisheye3r_ros.mapping.scale import stereo_scale, turning_shows_scale
+from fisheye3r_ros.mapping.results import MEASURED_SCALES, Placement
+from fisheye3r_ros.mapping.rig import Rig
+from fisheye3r_ros.mapping.route import Moves, Route
+from fisheye3r_ros.mapping.shelf import Shelf
 from fisheye3r_ros.mapping.tracks import TRACK_LIFE, Corners, Matches, Shot
 
 RECENT = 6  # keyframes that keep their pictures, and that a local adjustment frees besides the new ones
-DISPUTED = np.radians(3)
-RECOGNISED = 80  # descriptor matches past which older keyframes are not asked
 
 
 class Graph:
-    def __init__(self, rig: Rig, calibration: Estimate, first: Shot) -> None:
-        self.rig = rig
+    def __init__(self, rig: Rig, calibration: Estimate, shelf: Shelf) -> None:
+        self.rig, self.shelf = rig, shelf
         self.estimate = Estimate(dict(calibration.lenses), dict(calibration.mounts))
-        self.shots: list[Shot] = []  # keyframes and the instants between them, until they retire
-        self.metric = False
-        self.add(first, Fix(np.eye(4), [], {}))
+        self.shots: list[Shot] = []  # keyframes and the instants between them, while they can be adjusted
+        self.scale_source = "network"
+        self._route = Route()
 
     @property
     def keyframes(self) -> list[Shot]:
         return [shot for shot in self.shots if shot.instant in self.estimate.poses]
 
+    @property
+    def metric(self) -> bool:
+        return self.scale_source in MEASURED_SCALES
+
+    @property
+    def route(self) -> Route:
+        self._route.follow(self.estimate.poses)
+        return self._route
+
+    def retired(self) -> dict[int, np.ndarray]:
+        """For each keyframe on the shelf, the similarity that takes what is stored there into the map."""
+        return {keyframe: stop.map_from_record for keyframe, stop in self.route.stops.items() if stop.scale}
+
     def add(self, shot: Shot, fix: Fix) -> None:
-        estimate = self.estimate
+        estimate, route = self.estimate, self.route
+        estimate.note_delays(shot)
         estimate.landmarks.update(fix.landmarks)
         estimate.poses[shot.instant] = fix.pose
         self.pull_surfaces([shot])
@@ -45,17 +56,8 @@ class Graph:
             if surface := shot.surfaces.get(corners.camera):
                 estimate.landmarks[corners] = Landmarks.guessed(surface.at(corners.pixels).astype(float))
         add_keyframe(estimate, shot, fix)
+        route.add(shot.instant, fix.pose, shot.reach, fix.support)
         self.shots.append(shot)
-
-    def locate(self, shot: Shot, proposed: np.ndarray | None) -> Fix | None:
-        """A new keyframe's pose: from its tracks, else by retracing from a guess, else by descriptors."""
-        before = self.keyframes[-1]
-        fix = locate_keyframe(self.estimate, before, shot, proposed)
-        if not is_sure(fix, before) and (recognised := self._recognise(shot)):
-            fix = best_fix([fix, recognised, locate_keyframe(self.estimate, before, shot, recognised.pose)])
-        if fix:
-            shot.matches = self.estimate.sifted(shot.matches, fix)
-        return fix
 
     def link(self, shots: Sequence[Shot]) -> None:
         """Give keyframes the matches that their cameras share with each other, and with the keyframe before."""
@@ -70,63 +72,51 @@ class Graph:
                 # Cameras that look apart may still see the same thing a moment later.
                 any(link(self.estimate, other, source, shot, target) for other in [shot, *earlier[1::2]])
 
-    def adjust(self, count: int, iterations: int, calibrate: bool = False) -> None:
+    def adjust(self, count: int, iterations: int, calibrate: bool = False, doubt: float = 1.0) -> None:
         """Adjust the newest `count` keyframes, and drop the matches that then disagree."""
         keyframes = self.keyframes
-        free = {shot.instant for shot in keyframes[1:][-count:]}
+        free = keyframes[1:][-count:]
         hosts = {matches.host for shot in keyframes[-count:] for matches in shot.matches}
         tracks = [matches for shot in keyframes for matches in shot.matches if matches.host in hosts]
-        priors = (self.rig.lens_priors, self.rig.mount_priors) if calibrate else ()
-        before = dict(self.estimate.landmarks)
-        errors = self.estimate.adjust(tracks, free, iterations, *priors)
-        if errors and calibrate and count >= len(keyframes) - 1 and not self.rig.given_mounts:
-            self._keep_unit(before)
+        priors = (self.rig.lens_priors, self.rig.mount_priors) if calibrate else ({}, {})
+        before, strides = dict(self.estimate.landmarks), self._strides(keyframes[-count - 1 :])
+        errors = self.estimate.adjust(tracks, {shot.instant for shot in free}, iterations, *priors, strides, doubt)
+        if errors and calibrate and count >= len(keyframes) - 1 and not (self.rig.given_mounts or strides):
+            self.keep_unit(before)
+        self._resize_records(free, before)
         wrong = self._wrong_mounts(errors)
         for camera in wrong:
             self.rig.unmount(self.estimate, camera)
         if errors and not wrong:
             # While the calibration is still rough, all errors are large, and the rim's are no mismatches.
             limit = max(OUTLIER, 6 * float(np.median(np.concatenate(list(errors.values())))))
-            for shot in keyframes:
+            for shot in filter(lambda shot: not errors.keys().isdisjoint(shot.matches), keyframes):
                 sifted = [m[errors[m] < limit] if m in errors else m for m in shot.matches]
                 shot.matches = [matches for matches in sifted if len(matches)]
-            self.metric = self.metric or (calibrate and turning_shows_scale(self.estimate, self.rig, keyframes))
 
-    def drop_false_links(self) -> bool:
-        """Drop the matches between cameras if motion alone turns a guessed mount well away from where they hold it.
-
-        A row of like windows can be matched one window off, and such matches then confirm each other.
-        """
-        places = np.array([self.estimate.poses[shot.instant][:3, 3] for shot in self.keyframes])
-        nearness = np.median([surface.typical for shot in self.keyframes for surface in shot.surfaces.values()])
-        if not self.rig.mount_priors or length(np.ptp(places, axis=0)) * nearness < MIN_PARALLAX:
-            return False
-        estimate, tracks = self.estimate.copy(), {shot: shot.matches for shot in self.keyframes}
-        own = [m for matches in tracks.values() for m in matches if m.camera == m.host.camera]
-        estimate.adjust(own, [shot.instant for shot in tracks][1:], 8, self.rig.lens_priors, self.rig.mount_priors)
-        turns = [
-            to_step(invert(self.estimate.mounts[camera]) @ estimate.mounts[camera])[3:] for camera in estimate.mounts
-        ]
-        if length(np.array(turns)).max() < DISPUTED:
-            return False
-        before, self.estimate = self.estimate.landmarks, estimate
-        if not self.rig.given_mounts:
-            self._keep_unit(before)
-        for shot, matches in tracks.items():
-            shot.matches = [m for m in matches if m.camera == m.host.camera]
-        return True
-
-    def make_metric(self, shot: Shot) -> bool:
-        """Try to measure the scale at a keyframe, and put the map into metres. Returns whether that happened."""
-        scale = None if self.metric else stereo_scale(self.estimate, self.rig, shot)
-        if scale is None:
-            return False
-        self.metric = True
+    def keep_unit(self, before: Mapping[Corners, Landmarks]) -> None:
+        """Nothing measured holds the map's size, and the priors on the mounts would shrink it a little each time."""
+        scale = 1 / self._growth(before, before)
         self.estimate.rescale(scale)
-        for other in self.shots:
-            other.motion = stretched(other.motion, scale)
-            other.surfaces = {camera: surface.scaled(scale) for camera, surface in other.surfaces.items()}
-        return True
+        self.estimate.mounts = {camera: stretched(mount, scale) for camera, mount in self.estimate.mounts.items()}
+
+    def move(self, moves: Moves) -> None:
+        """Put keyframes elsewhere, with all that goes with them."""
+        self.route.move(moves)
+        self.estimate.move(moves)
+        factor = 1.0
+        for shot in self.shots:
+            if shot.instant in self.estimate.poses:
+                factor = moves[shot.instant][1] if shot.instant in moves else 1.0
+            if factor != 1:
+                shot.motion = stretched(shot.motion, factor)
+                shot.surfaces = {camera: surface.scaled(factor) for camera, surface in shot.surfaces.items()}
+
+    def transform(self, pose: np.ndarray, factor: float = 1.0) -> None:
+        """Scale the whole segment about its origin, and then move it."""
+        self.move({key: (pose @ stretched(stop.pose, factor), factor) for key, stop in self.route.stops.items()})
+        if self.shots:
+            self.rig.rescale(self.estimate, factor)
 
     def pull_surfaces(self, shots: Sequence[Shot]) -> None:
         for shot in shots:
@@ -136,62 +126,74 @@ class Graph:
     def sightings(self, shot: Shot, camera: str) -> tuple[np.ndarray, ...]:
         return self.estimate.sightings(shot.tracks(camera), self.estimate.map_from_camera(camera, shot.instant))
 
-    def level(self) -> None:
-        """Turn the map so that z is up: by the rig's own frame if it is the user's, else by the ground."""
-        estimate, keyframes = self.estimate, self.keyframes
-        first = estimate.poses[keyframes[0].instant]
-        turn = (
-            invert(first)
-            if self.rig.has_base
-            else level_from_map(estimate, keyframes) @ compose(np.eye(3), -first[:3, 3])
-        )
-        estimate.poses = {instant: turn @ pose for instant, pose in estimate.poses.items()}
-
     def placements(self, shot: Shot) -> list[Placement]:
-        poses = self.estimate.poses
-        pose = poses.get(shot.instant)
-        if pose is None:
-            keyframe = max((instant for instant in poses if instant < shot.instant), default=min(poses))
-            fix = self.estimate.locate(shot.matches, poses[keyframe] @ shot.motion)
-            pose = fix.pose if fix else None
+        pose = self._pose(shot)
         return [] if pose is None else self.estimate.placements(shot, pose)
 
-    def forget_before(self, instant: int) -> None:
-        """Drop the older instants. The last few keyframes stay in the estimate, since tracks start in them."""
+    def settle(self, shots: Iterable[Shot]) -> None:
+        """Fix instants to the keyframe before them, and let go of their tracks. Those that fit nowhere go."""
+        for shot in shots:
+            if (pose := self._pose(shot)) is None:
+                shot.stamps = {}
+            else:
+                shot.motion = invert(self.estimate.poses[self._keyframe_before(shot)]) @ pose
+            shot.matches, shot.corners, shot.settled = [], [], True
+
+    def forget_before(self, instant: float) -> None:
+        """Leave the older instants to the route. The last few keyframes stay in the estimate, as tracks start there."""
         estimate = self.estimate
+        self._route.follow(estimate.poses)
         self.shots = [shot for shot in self.shots if shot.instant >= instant]
-        oldest = min(sorted(other for other in estimate.poses if other < instant)[-TRACK_LIFE:])
+        oldest = min(sorted(key for key in estimate.poses if key < instant)[-TRACK_LIFE:]) if self.shots else instant
         estimate.poses = {other: pose for other, pose in estimate.poses.items() if other >= oldest}
+        estimate.delays = {other: delays for other, delays in estimate.delays.items() if other >= oldest}
         estimate.landmarks = {host: found for host, found in estimate.landmarks.items() if host.instant >= oldest}
 
     def release_pictures(self) -> None:
-        with_surfaces = [shot for shot in self.keyframes if shot.surfaces]
-        for shot in self.keyframes[:-RECENT]:
-            if shot not in with_surfaces[-1:]:
+        keyframes = self.keyframes
+        shared = [shot for shot in keyframes if shot.surfaces][-1:]
+        for shot in keyframes[:-RECENT]:
+            if shot not in shared:
                 shot.pictures = {}
 
-    def _keep_unit(self, before: Mapping[Corners, Landmarks]) -> None:
-        """Nothing measured holds the map's size, and the priors on the mounts would shrink it a little each time."""
-        now = self.estimate.landmarks
-        old, new = (np.concatenate([side[host].inverse_range for host in before]) for side in (before, now))
-        scale = float(np.median((new + 1e-9) / (old + 1e-9)))
-        self.estimate.rescale(scale)
-        self.estimate.mounts = {camera: stretched(mount, scale) for camera, mount in self.estimate.mounts.items()}
+    def _pose(self, shot: Shot) -> np.ndarray | None:
+        if shot.instant in self.estimate.poses:
+            return self.estimate.poses[shot.instant]
+        tracked = self.estimate.poses[self._keyframe_before(shot)] @ shot.motion
+        if shot.settled:
+            return tracked
+        fix = self.estimate.locate(shot.matches, tracked)
+        return fix.pose if fix else None
 
-    def _recognise(self, shot: Shot) -> Fix | None:
-        """Place a keyframe by descriptor matches with the recent ones, which then join its tracks."""
-        estimate, matches, guesses = self.estimate, list(shot.matches), {}
-        for source in [other for other in reversed(self.keyframes) if other.pictures and other.surfaces][:3]:
-            for camera in sorted(shot.surfaces.keys() & estimate.mounts.keys()):
-                if pair := pair_up(estimate.lenses, source, camera, shot, camera):
-                    source.corners = [*source.corners, *pair.landmarks]
-                    estimate.landmarks.update(pair.landmarks)
-                    matches += pair.inliers
-                    map_from_camera = estimate.map_from_camera(camera, source.instant) @ pair.pose
-                    guesses[pair.support] = map_from_camera @ invert(estimate.mounts[camera])
-            if max(guesses, default=0) >= RECOGNISED:
-                break
-        return estimate.locate(matches, guesses[max(guesses)]) if guesses else None
+    def _keyframe_before(self, shot: Shot) -> int:
+        return max(instant for instant in self.estimate.poses if instant < shot.instant)
+
+    def _strides(self, keyframes: Sequence[Shot]) -> list[Stride]:
+        """Measured distances, which keep the scale from drifting where no baseline holds it."""
+        strides = []
+        for start, end in pairwise(keyframes):
+            if end.stride is not None:
+                turn = length(
+                    to_step(invert(self.estimate.poses[start.instant]) @ self.estimate.poses[end.instant])[3:]
+                )
+                # A camera at an unknown place on the vehicle swings round in a turn.
+                lever = 0.05 if self.rig.given_mounts or self.scale_source == "height" else 1.0
+                strides.append((start.instant, end.instant, end.stride, 0.002 + 0.01 * end.stride + lever * turn))
+        return strides
+
+    def _growth(self, hosts: Iterable[Corners], before: Mapping[Corners, Landmarks]) -> float:
+        """The factor by which the ranges of these hosts' landmarks have grown."""
+        ratios = [
+            (before[host].inverse_range + 1e-9) / (self.estimate.landmarks[host].inverse_range + 1e-9)
+            for host in hosts
+            if host in before
+        ]
+        return float(np.median(np.concatenate(ratios))) if ratios else 1.0
+
+    def _resize_records(self, shots: Sequence[Shot], before: Mapping[Corners, Landmarks]) -> None:
+        for shot in shots:
+            if (stop := self._route.stops[shot.instant]).scale:
+                stop.scale *= self._growth([matches.host for matches in shot.matches] + shot.corners, before)
 
     @staticmethod
     def _poorly_tracked(before: Shot, shot: Shot, camera: str) -> bool:

@@ -19,37 +19,42 @@ CHANCE = 0.15  # share of the landmarks that seem to be found in a picture that 
 WORTH_TRYING = 12  # landmarks that should be in view
 
 
+def tracked_share(count: int, before: Shot) -> float:
+    return count / max(1, sum(min(sum(map(len, before.tracks(camera))), CELLS) for camera in before.stamps))
+
+
 def is_sure(fix: Fix | None, before: Shot) -> bool:
     """A wrong translation still explains the far landmarks, so only a fair share of them all settles a pose."""
-    landmarks = sum(min(sum(map(len, before.tracks(camera))), CELLS) for camera in before.stamps)
-    return fix is not None and fix.support >= SURE * landmarks
+    return fix is not None and tracked_share(fix.support, before) >= SURE
 
 
 def locate_keyframe(estimate: Estimate, before: Shot, shot: Shot, proposed: np.ndarray | None = None) -> Fix | None:
     """The pose of the keyframe after `before`. Where its tracks are few, they are sought again under other guesses."""
+    estimate.note_delays(shot)
     fix = estimate.locate(shot.matches, estimate.poses[before.instant] @ shot.motion)
     coasted = estimate.poses[before.instant] @ from_step(estimate.velocity() * (shot.instant - before.instant))
-    for guess in (fix.pose if fix else None, coasted, proposed):
+    driven = estimate.driven(estimate.poses[before.instant], before, shot)
+    for guess in (fix.pose if fix else None, coasted if driven is None else driven, proposed):
         if guess is not None and not is_sure(fix, before):
-            fix = best_fix([fix, _retrace(estimate, before, shot, guess)])
+            fix = best_fix([fix, estimate.locate(retraced(estimate, before, shot, guess), guess)])
     return fix
 
 
-def _retrace(estimate: Estimate, source: Shot, shot: Shot, guess: np.ndarray) -> Fix | None:
-    """Locate a keyframe by following an earlier one's landmarks afresh, under a guess at its pose."""
+def retraced(estimate: Estimate, source: Shot, shot: Shot, guess: np.ndarray) -> list[Matches]:
+    """An earlier keyframe's landmarks, followed afresh under a guess at the new one's pose."""
     trial, blank = replace(estimate, poses={**estimate.poses, shot.instant: guess}), replace(shot, matches=[])
     for camera in sorted(shot.pictures.keys() & estimate.mounts.keys()):
         link(trial, source, camera, blank, camera)
-    return estimate.locate(blank.matches, guess)
+    return blank.matches
 
 
-def link(estimate: Estimate, source: Shot, source_camera: str, target: Shot, target_camera: str) -> bool:
-    """Look in the target's picture for those of the source's landmarks that it lacks. Returns whether it could."""
+def link(estimate: Estimate, source: Shot, source_camera: str, target: Shot, target_camera: str) -> int:
+    """Look in the target's picture for those of the source's landmarks that it lacks. Returns how many it sought."""
     pictures = source.pictures
     if source_camera not in pictures or source_camera not in estimate.mounts:
-        return False
+        return 0
     picture, other = pictures[source_camera], target.pictures[target_camera]
-    tracks = _lacking(estimate.usable(source.tracks(source_camera)), target, target_camera)
+    tracks = lacking(estimate.usable(source.tracks(source_camera)), target, target_camera)
     if surface := source.surfaces.get(source_camera):
         nearness = surface.inverse_range
     else:
@@ -60,14 +65,14 @@ def link(estimate: Estimate, source: Shot, source_camera: str, target: Shot, tar
     warp = predict_warp(estimate.lenses[source_camera], lens, motion, nearness)
     in_view = nearest(lens.contains(warp), pixels_of(tracks), picture.size, 0) > 0
     if in_view.sum() < WORTH_TRYING:
-        return False
+        return 0
     found = follow_tracks(kept(tracks, in_view), picture, other, target_camera, target.instant, warp)
     if sum(map(len, found)) > CHANCE * in_view.sum():
         target.matches = target.matches + found
-    return True
+    return int(in_view.sum())
 
 
-def _lacking(tracks: Sequence[Matches], target: Shot, camera: str) -> list[Matches]:
+def lacking(tracks: Sequence[Matches], target: Shot, camera: str) -> list[Matches]:
     for present in target.tracks(camera):
         tracks = [m[~np.isin(m.index, present.index)] if m.host is present.host else m for m in tracks]
     return list(tracks)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,12 +12,14 @@ from fisheye3r_ros.config import MappingConfig
 from fisheye3r_ros.frames import Instant
 from fisheye3r_ros.geometry.cloud import Cloud
 from fisheye3r_ros.geometry.lens import Lens
+from fisheye3r_ros.mapping import snapshot
 from fisheye3r_ros.mapping.backend import Backend
 from fisheye3r_ros.mapping.cameras import make_cameras
 from fisheye3r_ros.mapping.estimate import Estimate
+from fisheye3r_ros.mapping.occupancy import OccupancyGrid
 from fisheye3r_ros.mapping.piece import Piece
 from fisheye3r_ros.mapping.proposal import Proposal
-from fisheye3r_ros.mapping.results import CameraSummary, DepthImage, Extension, Placement, Segment
+from fisheye3r_ros.mapping.results import MEASURED_SCALES, CameraSummary, DepthImage, Extension, Placement, Segment
 from fisheye3r_ros.mapping.tracker import Tracker
 from fisheye3r_ros.mapping.tracks import Shot
 from fisheye3r_ros.models.prediction import Predictor
@@ -30,22 +33,23 @@ class Mapper:
     One thread may call `track` while one other calls the methods from `next_window` down.
     """
 
-    def __init__(
-        self, model: Predictor, cameras: Sequence[str], config: MappingConfig, keep_depth: bool = False
-    ) -> None:
+    def __init__(self, model: Predictor, cameras: Sequence[str], config: MappingConfig) -> None:
         self.lost = self._withholding = False
-        self._cameras = make_cameras(cameras, config)
-        self._new_per_window = config.window - 1
-        self._tracker, self._backend = Tracker(), Backend(model, self._cameras, config, keep_depth)
+        self.localised = True  # False while the poses would be in a frame other than the map's
+        self.resume_stamp: int | None = None  # after `restore`: the input goes on with the instants later than this
+        self._model, self._cameras = model, make_cameras(cameras, config)
+        self._tracker, self._backend = Tracker(), Backend(model, self._cameras, config)
+        self._atlas = self._backend.atlas
         self._lock = threading.Lock()  # for the two things that the halves pass each other:
         self._waiting: Window = []
-        self._correction: tuple[Estimate, int] | None = None
-        self._finished: list[Piece] = []
+        self._correction: tuple[Estimate, int, bool] | None = None
+        self._finished: dict[Piece, Segment] = {}
+        self._earlier_frames: dict[str, int] = {}
 
     def calibrate(
         self, camera: str, lens: Lens | None = None, mount: np.ndarray | None = None, mask: np.ndarray | None = None
     ) -> None:
-        """Give a camera's lens, its pose in metres on a base whose z axis is up, or the pixels to use. None is needed."""
+        """Give a camera's lens, its pose in metres on a base whose z axis is up, or its mask. None is needed."""
         if mask is not None:
             self._cameras[camera].given_mask = mask
         if lens is not None:
@@ -64,8 +68,9 @@ class Mapper:
         with self._lock:
             correction, self._correction = self._correction, None
         if correction:
-            self._tracker.adopt(*correction)
-        pictures, stamps = {}, {}
+            estimate, newest, self.localised = correction
+            self._tracker.adopt(estimate, newest)
+        pictures, stamps, frames_before = {}, {}, self._frames()
         for frame in instant.frames:
             camera = self._cameras[frame.camera]
             if refusal := camera.refusal(frame):
@@ -74,8 +79,9 @@ class Mapper:
                 pictures[frame.camera], stamps[frame.camera] = camera.picture(frame), frame.stamp
         if not pictures:
             return []
-        shot, fix = self._tracker.track(instant.stamp, stamps, pictures)
-        self._withholding = not fix or self._tracker.rests_on_a_guess(fix)
+        shot = Shot(instant.stamp, stamps, [], odometry=instant.odometry, frames_before=frames_before)
+        fix = self._tracker.track(shot, pictures)
+        self._withholding = not fix or not self.localised or self._tracker.rests_on_a_guess(fix)
         placements = self._tracker.estimate.placements(shot, fix.pose) if fix and not self._withholding else []
         shot.announced = {placement.camera for placement in placements}
         self.lost = not fix and bool(self._tracker.estimate.poses)
@@ -88,8 +94,10 @@ class Mapper:
     def backlog(self) -> int:
         """How many windows wait. Without a pose, every keyframe is urgent enough to be one."""
         keyframes = [shot for shot in self._waiting if shot.keyframe]
-        urgent = self._withholding or any(shot.introduces_camera for shot in keyframes)
-        return len(keyframes) // (1 if urgent else self._new_per_window)
+        urgent = (
+            (self._withholding and self.localised) or self.lost or any(shot.introduces_camera for shot in keyframes)
+        )
+        return len(keyframes) // (1 if urgent else self._backend.window - 1)
 
     def next_window(self, flush: bool = False) -> Window | None:
         """All instants that wait, if they hold enough keyframes or `flush` is set."""
@@ -101,11 +109,10 @@ class Mapper:
 
     def extend(self, window: Window) -> Extension | None:
         """Run the network on a window, correct it and fuse it. None if nothing of it could be placed."""
-        new = self._take_in(window)
-        if not new:
+        new, piece = self._take_in(window), self._atlas.growing
+        if not new or not piece or self._atlas.home:
             return None
-        piece = self._backend.pieces[-1]
-        return Extension(new[-1].instant, piece.fusion.cloud_of(new), piece.late_placements())
+        return Extension(new[-1].instant, piece.fusion.cloud_of(new), piece.late_placements(), self._backend.moved)
 
     def finish(self) -> list[Segment]:
         """Everything so far after a last adjustment, largest segment first. Mapping may go on afterwards."""
@@ -113,48 +120,103 @@ class Mapper:
         if window:
             backend.extend(window)
         backend.start_over(Proposal({}), patience=2)
-        if backend.pieces:
-            backend.pieces[-1].polish()
+        if self._atlas.growing:
+            self._atlas.growing.polish()
             self._hand_over()
-        segments = {piece: piece.finish() for piece in backend.pieces}
-        self._finished = sorted(segments, key=lambda piece: -len(segments[piece].placements))
-        return [segments[piece] for piece in self._finished]
+        segments = [(piece, piece.finish()) for piece in self._atlas.pieces]
+        self._finished = dict(sorted(segments, key=lambda entry: -len(entry[1].placements)))
+        return list(self._finished.values())
 
-    def depth_images(self) -> Iterator[DepthImage]:
-        """After `finish`: of every placed frame with `keep_depth`, else of the keyframes still in memory."""
-        for index, piece in enumerate(self._finished):
-            yield from piece.depth_images(index)
+    def depth_images(self, keyframes_only: bool = False) -> Iterator[DepthImage]:
+        """After `finish`: of every placed frame, or of the keyframes that are still in memory."""
+        for index, (piece, segment) in enumerate(self._finished.items()):
+            if keyframes_only:
+                yield from piece.fusion.keyframe_depth(piece.graph.keyframes, index)
+            else:
+                yield from piece.fusion.depth_images(segment.placements, index)
+
+    def newest_depth(self) -> list[DepthImage]:
+        """Of each camera's newest keyframe."""
+        if not (piece := self._atlas.shown):
+            return []
+        newest = {camera: shot for shot in piece.graph.keyframes for camera in shot.surfaces}
+        images = piece.fusion.keyframe_depth(sorted(set(newest.values()), key=lambda shot: shot.instant), 0)
+        return list({image.camera: image for image in images}.values())
 
     def cloud(self) -> Cloud:
-        """The fused map of the current segment."""
-        return self._backend.pieces[-1].fusion.cloud() if self._backend.pieces else Cloud()
+        """The fused map around the rig."""
+        return self._atlas.shown.fusion.cloud() if self._atlas.shown else Cloud()
+
+    def grid(self) -> OccupancyGrid | None:
+        return self._atlas.shown.fusion.grid(whole=False) if self._atlas.shown else None
+
+    def path(self, camera: str) -> list[Placement]:
+        """Where the camera was at this run's keyframes."""
+        mount, piece = self._backend.estimate.mounts.get(camera), self._atlas.shown
+        if mount is None or not piece:
+            return []
+        stops = sorted(piece.graph.route.stops.items())
+        return [Placement(camera, instant, stop.pose @ mount) for instant, stop in stops if instant >= 0]
+
+    def records(self) -> Iterator[tuple[str, bytes]]:
+        """The whole map as named parts, for `restore`."""
+        return snapshot.records(self._atlas, self._model.name)
+
+    def restore(self, read: Callable[[str], bytes], resume: bool = False) -> None:
+        """Before the first instant, take in a saved map: to localise in it, or to `resume` the run that made it."""
+        run = snapshot.restore(self._atlas, self._model, read, resume)
+        self.localised = not self._atlas.home
+        if run:
+            self.resume_stamp, self._earlier_frames = run.instant - 1, run.frames_before
+            self._backend.first_calibration = run.calibration
 
     def summary(self) -> dict[str, CameraSummary]:
-        lenses = dict(self._backend.estimate.lenses)
-        return {name: camera.summary(lenses.get(name)) for name, camera in self._cameras.items()}
+        lenses, mounts, frames = (
+            dict(self._backend.estimate.lenses),
+            dict(self._backend.estimate.mounts),
+            self._frames(),
+        )
+        return {
+            name: replace(camera.summary(lenses.get(name), mounts.get(name)), frames=frames[name])
+            for name, camera in self._cameras.items()
+        }
 
     @property
     def metric(self) -> bool:
         """Whether the scale was measured, and not guessed."""
-        return bool(self._backend.pieces) and self._backend.pieces[-1].graph.metric
+        return self.scale_source in MEASURED_SCALES
 
     @property
     def scale_source(self) -> str:
-        return "rig" if self.metric else "network" if self._backend.pieces else "none"
+        return piece.graph.scale_source if (piece := self._atlas.shown) else "none"
 
     @property
     def segment(self) -> int:
-        """Counts up when the map begins again with a new origin."""
-        return max(len(self._backend.pieces) - 1, 0)
+        """The number of the segment whose origin the map has."""
+        return piece.origin if (piece := self._atlas.shown) else 0
+
+    @property
+    def loops(self) -> int:
+        return sum(piece.loops for piece in self._atlas.pieces)
 
     @property
     def warnings(self) -> list[str]:
-        unplaced = [name for name in self._backend.estimate.lenses.copy() if name not in self._backend.estimate.mounts]
-        return self._backend.warnings + [
+        estimate = self._backend.estimate
+        doubted = [
+            f"The images of '{name}' contradict its calibration, which is not followed: its lens is estimated instead."
+            for name, camera in self._cameras.items()
+            if camera.doubted
+        ]
+        unplaced = [
             f"'{name}' is not placed: it shares no view with the other cameras, and has not moved enough with them. "
             "Move the rig, or give its mounts."
-            for name in unplaced
+            for name in estimate.lenses.copy()
+            if name not in estimate.mounts
         ]
+        return self._backend.warnings + doubted + unplaced
+
+    def _frames(self) -> dict[str, int]:
+        return {name: camera.frames + self._earlier_frames.get(name, 0) for name, camera in self._cameras.items()}
 
     def _take_in(self, window: Window) -> list[Shot]:
         new = self._backend.extend(window)
@@ -163,4 +225,4 @@ class Mapper:
 
     def _hand_over(self) -> None:
         with self._lock:
-            self._correction = self._backend.estimate.copy(), self._backend.newest
+            self._correction = self._backend.estimate.copy(), self._backend.newest, not self._atlas.home

@@ -12,6 +12,7 @@ from fisheye3r_ros.geometry.lens import Lens
 from fisheye3r_ros.geometry.transforms import invert
 from fisheye3r_ros.mapping.estimate import MIN_INLIERS, Estimate, Fix, Landmarks, best_fix
 from fisheye3r_ros.mapping.features import recognise
+from fisheye3r_ros.mapping.places import Sight
 from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot
 
 
@@ -26,21 +27,27 @@ def two_view_fix(lenses: Mapping[str, Lens], matches: Matches, nearness: np.ndar
     return fix and replace(fix, inliers=[replace(inliers, instant=matches.instant) for inliers in fix.inliers])
 
 
-def pair_up(
-    lenses: Mapping[str, Lens], source: Shot, source_camera: str, target: Shot, target_camera: str
-) -> Fix | None:
-    """`two_view_fix` on descriptor matches, with no guess. The matches get a host of their own."""
-    ends = (source, source_camera), (target, target_camera)
-    if not all(camera in shot.surfaces and camera in shot.pictures for shot, camera in ends):
+def sight_of(estimate: Estimate, shot: Shot, camera: str) -> Sight | None:
+    """The picture of a keyframe that is still in memory, if the network saw it."""
+    if camera not in shot.surfaces:
         return None
-    pixels, other_pixels = recognise(source.pictures[source_camera], target.pictures[target_camera])
-    nearness = source.surfaces[source_camera].at(pixels)
-    points = lenses[source_camera].unproject(pixels) / nearness[:, None]
-    others = lenses[target_camera].unproject(other_pixels) / target.surfaces[target_camera].at(other_pixels)[:, None]
+    picture = shot.pictures.get(camera) or shot.keepsakes[camera].picture()
+    placed = camera in estimate.mounts and shot.instant in estimate.poses
+    mount = estimate.mount_at(camera, shot.instant) if placed else np.eye(4)
+    return Sight(shot.instant, camera, picture, estimate.lenses[camera], mount, shot.surfaces[camera].inverse_range)
+
+
+def pair_up(source: Sight, target: Sight) -> Fix | None:
+    """`two_view_fix` on descriptor matches, with no guess. The matches get a host of their own."""
+    pixels, other_pixels = recognise(source.picture, target.picture)
+    nearness = source.nearness_at(pixels)
+    points = source.lens.unproject(pixels) / nearness[:, None]
+    others = target.lens.unproject(other_pixels) / target.nearness_at(other_pixels)[:, None]
     seen = np.isfinite(points + others).all(1)
     if seen.sum() < MIN_INLIERS:
         return None
-    host = Corners(source_camera, source.instant, pixels[seen])
-    matches = Matches(host, target_camera, target.instant, np.arange(seen.sum()), other_pixels[seen])
+    host = Corners(source.camera, source.keyframe, pixels[seen])
+    matches = Matches(host, target.camera, target.keyframe, np.arange(seen.sum()), other_pixels[seen])
+    lenses = {source.camera: source.lens, target.camera: target.lens}
     guesses = invert(relative_poses(points[seen], others[seen]))
     return best_fix(two_view_fix(lenses, matches, nearness[seen], guess) for guess in guesses)

@@ -35,6 +35,7 @@ class ViewGuess:
     surface: Surface
     pose: np.ndarray  # of the camera, in the window's own frame
     lens: Lens
+    features: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,8 @@ def propose(
             and _roughness(surface := _surface(prediction.depth[i], prediction.confidence[i], valid, picture))
             < ROUGHEST
         ):
-            proposal.views[shot.instant][name] = ViewGuess(surface, prediction.poses[i].astype(float), lens)
+            pose = prediction.poses[i].astype(float)
+            proposal.views[shot.instant][name] = ViewGuess(surface, pose, lens, prediction.signatures[i])
     showing_something = sum(bool(shot.tracks(name)) for shot, name, _ in views)
     if sum(map(len, proposal.views.values())) < showing_something / 3:
         raise UnsoundPredictionError("the network's rays fit no lens, or its depth is noise")

@@ -9,11 +9,19 @@ from itertools import pairwise
 import numpy as np
 
 from fisheye3r_ros.geometry import lens_unknowns
-from fisheye3r_ros.geometry.lens import Lens
-from fisheye3r_ros.geometry.transforms import BODY_FROM_OPTICAL, compose, invert, length, nearest_rotation, to_step
+from fisheye3r_ros.geometry.lens import KannalaBrandt, Lens
+from fisheye3r_ros.geometry.transforms import (
+    BODY_FROM_OPTICAL,
+    compose,
+    invert,
+    length,
+    nearest_rotation,
+    stretched,
+    to_step,
+)
 from fisheye3r_ros.mapping.cameras import Camera
 from fisheye3r_ros.mapping.estimate import Estimate
-from fisheye3r_ros.mapping.pairing import pair_up, two_view_fix
+from fisheye3r_ros.mapping.pairing import pair_up, sight_of, two_view_fix
 from fisheye3r_ros.mapping.proposal import Proposal
 from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot, in_both
 
@@ -80,12 +88,29 @@ class Rig:
             if mount is not None:
                 # A straight run says nothing of where a camera sits, and a rig is small beside its scene.
                 prior = compose(mount[:3, :3], next(iter(estimate.mounts.values()))[:3, 3])
-                spread = np.repeat(np.divide(MOUNT_SPREAD, (seen[-1].surfaces[name].typical, 1)), 3)
+                spread = _mount_spread(1 / seen[-1].surfaces[name].typical)
                 estimate.mounts[name], self.mount_priors[name] = mount, (prior, spread)
         return len(estimate.mounts) > before
 
     def unmount(self, estimate: Estimate, name: str) -> None:
         del estimate.mounts[name], self.mount_priors[name]
+
+    def rescale(self, estimate: Estimate, factor: float) -> None:
+        """Mounts that are all guessed are in the map's unit, and go along with it."""
+        if not self.given_mounts:
+            estimate.mounts = {name: stretched(mount, factor) for name, mount in estimate.mounts.items()}
+            self.mount_priors = {
+                name: (stretched(mount, factor), spread * np.repeat([factor, 1], 3))
+                for name, (mount, spread) in self.mount_priors.items()
+            }
+
+    def adopt(self, found: Estimate, reach: float) -> None:
+        """Go on from the calibration that an earlier run had found."""
+        for name, lens in found.lenses.items():
+            if isinstance(lens, KannalaBrandt) and not self.cameras[name].given_lens:
+                self.cameras[name].solved_lens = self.lens_priors[name] = lens
+        for name, mount in list(found.mounts.items())[1:]:
+            self.mount_priors[name] = mount, _mount_spread(reach)
 
     def settle(self, estimate: Estimate) -> None:
         """From now on, hold the calibration to what has been found and not to the first guesses."""
@@ -135,9 +160,14 @@ class Rig:
             estimate.lenses[name] = self.lens_priors[name]
 
 
+def _mount_spread(reach: float) -> np.ndarray:
+    return np.repeat(np.multiply(MOUNT_SPREAD, (reach, 1)), 3)
+
+
 def _by_shared_view(estimate: Estimate, name: str, shot: Shot) -> np.ndarray | None:
     """From what the camera and a mounted one both see."""
-    fixes = {other: fix for other in estimate.mounts if (fix := pair_up(estimate.lenses, shot, other, shot, name))}
+    own, others = sight_of(estimate, shot, name), [sight_of(estimate, shot, other) for other in estimate.mounts]
+    fixes = {other.camera: fix for other in others if own and other and (fix := pair_up(other, own))}
     other = max(fixes, key=lambda camera: fixes[camera].support, default=None)
     if other is None or fixes[other].support < SHARED_VIEW:
         return None

@@ -1,9 +1,9 @@
-"""Metric scale from the measured distances between a rig's cameras."""
+"""Metric scale: from the distances between a rig's cameras, else from odometry, else from a camera's height."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import permutations
+from itertools import pairwise, permutations
 
 import numpy as np
 
@@ -11,8 +11,11 @@ from fisheye3r_ros.geometry.grids import nearest
 from fisheye3r_ros.geometry.transforms import invert, length, to_step
 from fisheye3r_ros.mapping.estimate import Estimate
 from fisheye3r_ros.mapping.features import follow, predict_warp
+from fisheye3r_ros.mapping.graph import RECENT, Graph
+from fisheye3r_ros.mapping.levelling import find_ground
 from fisheye3r_ros.mapping.rig import Rig
 from fisheye3r_ros.mapping.tracks import Shot
+from fisheye3r_ros.mapping.wheels import odometry_scale
 
 TRIALS = (1, 2.5, 0.4, 6)  # metres per map unit; a network's guess can be several times off
 WITNESSES = 20
@@ -20,6 +23,41 @@ CONSENSUS = 0.2  # in log scale
 MIN_BASELINE = 0.01  # metres
 MIN_DISPARITY = 2  # pixels
 TELLING_TURN = np.pi / 3
+
+
+def make_metric(graph: Graph, keyframes: Sequence[Shot], height: float) -> bool:
+    """Put the map into metres by the best measure that these keyframes allow. Returns whether there was one."""
+    measures = {
+        "rig": lambda: stereo_scale(graph.estimate, graph.rig, keyframes[-1]),
+        "odometry": lambda: odometry_scale(graph, keyframes),
+        "height": lambda: height_scale(graph, keyframes, height),
+    }
+    for source, measure in measures.items():
+        if scale := measure():
+            graph.transform(np.eye(4), scale)
+            graph.scale_source = source
+            for shot in graph.keyframes:
+                shot.stride = None
+            measure_strides(graph, len(keyframes), height)
+            return True
+    return False
+
+
+def measure_strides(graph: Graph, count: int, height: float) -> None:
+    """Give the newest keyframes their distances in metres, which keep the scale where no baseline does."""
+    keyframes, poses = graph.keyframes, graph.estimate.poses
+    scale = height_scale(graph, keyframes[-RECENT:], height) if graph.scale_source == "height" else None
+    for start, end in pairwise(keyframes[-count - 1 :]):
+        if scale:
+            end.stride = scale * float(length(poses[end.instant][:3, 3] - poses[start.instant][:3, 3]))
+        elif graph.scale_source == "odometry" and start.odometry is not None and end.odometry is not None:
+            end.stride = float(length(end.odometry[:3, 3] - start.odometry[:3, 3]))
+
+
+def height_scale(graph: Graph, keyframes: Sequence[Shot], height: float) -> float | None:
+    """Metres per map unit, if the first camera sees the ground."""
+    ground = height and find_ground(graph.estimate, keyframes, list(graph.rig.cameras)[:1])
+    return height / ground[1] if ground and ground[1] else None
 
 
 def stereo_scale(estimate: Estimate, rig: Rig, shot: Shot) -> float | None:

@@ -6,7 +6,7 @@ import io
 import os
 import tempfile
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -23,6 +23,9 @@ class Shelf:
 
     def __contains__(self, key: Key) -> bool:
         return key in self._places
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._places)
 
     def __getitem__(self, key: Key) -> Mapping[str, np.ndarray]:
         return unpacked(self.read(key))

@@ -45,21 +45,25 @@ class Tracker:
         self._lone_keyframe: np.ndarray | None = None  # its pose, while the back end has no second one
         self._velocity = np.zeros(6)  # per nanosecond
 
-    def track(self, instant: int, stamps: dict[str, int], pictures: dict[str, Picture]) -> tuple[Shot, Fix | None]:
-        pose = self._last[1] if self._last else None
-        elapsed = instant - self._last[0].instant if self._last else 1
+    def track(self, shot: Shot, pictures: dict[str, Picture]) -> Fix | None:
+        """Fill in an instant's matches, and make it a keyframe if one is due."""
+        last, pose = self._last or (None, None)
+        elapsed = shot.instant - last.instant if last else 1
         if elapsed <= 0:
-            raise Fisheye3RError(f"The instant at {instant / 1e9:.3f} s is not later than the one before it.")
-        guess = None if pose is None else pose @ from_step(self._velocity * elapsed)
-        matches, fix = self._find(instant, pictures, guess)
-        shot = Shot(instant, stamps, matches)
+            raise Fisheye3RError(f"The instant at {shot.instant / 1e9:.3f} s is not later than the one before it.")
+        guess = None
+        if last and pose is not None:
+            driven = self.estimate.driven(pose, last, shot)
+            guess = pose @ from_step(self._velocity * elapsed) if driven is None else driven
+        self.estimate.note_delays(shot)
+        shot.matches, fix = self._find(shot.instant, pictures, guess)
         if fix and self._keyframes[-1] in self.estimate.poses:
             shot.motion = invert(self.estimate.poses[self._keyframes[-1]]) @ fix.pose
         self._velocity = to_step(invert(pose) @ fix.pose) / elapsed if fix and pose is not None else np.zeros(6)
         if self._keyframe_due(shot, pictures, lost=pose is not None and not fix):
             self._make_keyframe(shot, pictures, fix)
         self._remember(shot, pictures, fix.pose if fix else None)
-        return shot, fix
+        return fix
 
     def rests_on_a_guess(self, fix: Fix) -> bool:
         """Whether the rig has left the map's only keyframe, so that just the network's depth says how far it went."""
@@ -85,6 +89,7 @@ class Tracker:
         if self._last and placed:
             last = self._last[0]
             if not last.keyframe:
+                estimate.note_delays(last)
                 fix = estimate.locate(last.matches, estimate.poses[placed[-1].instant] @ last.motion)
             if fix:
                 last = replace(last, matches=estimate.sifted(last.matches, fix))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fisheye3r_ros.mapping.cameras import Picture
 from fisheye3r_ros.mapping.features import follow
+from fisheye3r_ros.mapping.places import Keepsake
 from fisheye3r_ros.mapping.surface import Surface
 
 TRACK_LIFE = 12  # keyframes; a followed patch drifts off its corner
@@ -52,12 +53,30 @@ class Shot:
     matches: list[Matches]
     motion: np.ndarray = field(default_factory=lambda: np.eye(4))  # from the keyframe before, as tracked
     announced: set[str] = field(default_factory=set)  # cameras whose pose has been handed out
+    odometry: np.ndarray | None = None  # odom_from_base
+    settled: bool = False  # `motion` is final, and the matches are gone
     # Keyframes only:
     keyframe: bool = False
     introduces_camera: bool = False
     corners: list[Corners] = field(default_factory=list)
     pictures: dict[str, Picture] = field(default_factory=dict)  # let go once nothing new can match them
     surfaces: dict[str, Surface] = field(default_factory=dict)  # where the network ran
+    keepsakes: dict[str, Keepsake] = field(default_factory=dict)  # one for each surface
+    stride: float | None = None  # metres from the keyframe before, if measured
+    frames_before: dict[str, int] = field(default_factory=dict)  # how many each camera had given
+
+    @property
+    def reach(self) -> float | None:
+        """The typical range of the scene, by the camera that has it closest."""
+        return 1 / max(surface.typical for surface in self.surfaces.values()) if self.surfaces else None
+
+    def likeness(self, other: Shot) -> float:
+        shared = self.keepsakes.keys() & other.keepsakes.keys()
+        return max((float(self.keepsakes[c].signature @ other.keepsakes[c].signature) for c in shared), default=-1)
+
+    def drop_views(self, cameras: Collection[str]) -> None:
+        self.keepsakes = {camera: kept for camera, kept in self.keepsakes.items() if camera not in cameras}
+        self.surfaces = {camera: kept for camera, kept in self.surfaces.items() if camera not in cameras}
 
     def tracks(self, camera: str) -> list[Matches]:
         """Every landmark that this camera's picture shows."""

@@ -170,7 +170,9 @@ class _Lifting:
 @lru_cache(maxsize=8)
 def _cutting(lens: Lens, layout: Layout) -> tuple[tuple[int, int], list[np.ndarray]]:
     """A size for the fisheye image at which sampling does not alias, and where the views' pixels lie in it."""
-    size = shrunk((lens.width, lens.height), int(lens.width * lens.height * (1.5 * layout.pinhole.fx / lens.fx) ** 2))
+    size = shrunk(
+        (lens.width, lens.height), int(lens.width * lens.height * (1.5 * layout.pinhole.fx / lens.focal) ** 2)
+    )
     rays = layout.pinhole.rays()
     maps = [lens.resized(*size).project(rays @ turn[:3, :3].T) for turn in layout.fisheye_from_view]
     return size, [np.nan_to_num(where, nan=-2).astype(np.float32) for where in maps]

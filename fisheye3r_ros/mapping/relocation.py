@@ -1,0 +1,66 @@
+"""Placing a new keyframe, also when tracking has lost its hold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fisheye3r_ros.geometry.transforms import invert
+from fisheye3r_ros.mapping.estimate import Estimate, Fix
+from fisheye3r_ros.mapping.linking import is_sure, locate_keyframe, retraced, tracked_share
+from fisheye3r_ros.mapping.pairing import pair_up, sight_of
+from fisheye3r_ros.mapping.tracks import Matches, Shot
+
+SMALL_STEP = 0.4  # share of the landmarks that tracking carries over one
+RECOGNISED = 80  # descriptor matches past which no more pictures are asked
+ASKED = 3  # keyframes, of the latest and again of the most alike
+DISTINCT = 4  # followed patches that one descriptor match is worth: a patch also fits the next window in a row
+
+
+def locate(
+    estimate: Estimate, keyframes: Sequence[Shot], shot: Shot, proposed: np.ndarray | None, after_a_gap: bool
+) -> Fix | None:
+    """From its tracks, else by retracing from a guess. After a large step, descriptors have a say too."""
+    before = keyframes[-1]
+    fix = locate_keyframe(estimate, before, shot, proposed)
+    tracked = sum(map(len, estimate.usable(shot.matches)))
+    if not is_sure(fix, before) or tracked_share(tracked, before) < SMALL_STEP:
+        described, guess = _recognise(estimate, keyframes, shot)
+        hosts = {matches.host for matches in described}
+        fixes = [estimate.locate(fix.inliers + described, fix.pose) or fix] if fix else []
+        if guess is not None:
+            followed = retraced(estimate, before, shot, guess)
+            fixes.append(estimate.locate(followed + described, guess) or estimate.locate(described, guess))
+        elif after_a_gap and not is_sure(fix, before):  # one corridor is enough like the next for a few patches
+            return None
+        fix = max(
+            filter(None, fixes),
+            key=lambda fix: sum(len(m) * (DISTINCT if m.host in hosts else 1) for m in fix.inliers),
+            default=None,
+        )
+    if fix:
+        shot.matches = estimate.sifted(shot.matches, fix)
+    return fix
+
+
+def _recognise(estimate: Estimate, keyframes: Sequence[Shot], shot: Shot) -> tuple[list[Matches], np.ndarray | None]:
+    """Descriptor matches with earlier keyframes, which get hosts for them, and the pose that most of them give."""
+    matches: list[Matches] = []
+    guesses = {}
+    earlier = [other for other in reversed(keyframes) if other.surfaces]
+    alike = sorted(earlier[ASKED:], key=lambda other: -other.likeness(shot))[:ASKED]
+    for source in earlier[:ASKED] + alike:
+        for camera in sorted(shot.surfaces.keys() & estimate.mounts.keys()):
+            old, new = sight_of(estimate, source, camera), sight_of(estimate, shot, camera)
+            pair = old and new and pair_up(old, new)
+            # Of many old keyframes, one will match a little by chance.
+            if pair and pair.support > (RECOGNISED / 2 if source in alike else 0):
+                source.corners = [*source.corners, *pair.landmarks]
+                estimate.landmarks.update(pair.landmarks)
+                matches += pair.inliers
+                map_from_camera = estimate.map_from_camera(camera, source.instant) @ pair.pose
+                guesses[pair.support] = map_from_camera @ invert(estimate.mounts[camera])
+        if sum(map(len, matches)) >= RECOGNISED:
+            break
+    return matches, guesses[max(guesses)] if guesses else None
