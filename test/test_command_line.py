@@ -3,17 +3,24 @@
 import json
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
-from commands import fisheye3r, path_error, read_trajectory, succeed
+import yaml
+from commands import fisheye3r, path_error, read_trajectory, succeed, write_walk
 from plyfile import PlyData
 from recordings import compressed_image, flat, write_bag
+from typer.testing import CliRunner
 
+from fisheye3r_ros.cli import app, console
 from fisheye3r_ros.formats import scene_bag
+from fisheye3r_ros.formats.calibration_files import read_calibration
 from fisheye3r_ros.formats.images import write_image
 from fisheye3r_ros.geometry.transforms import invert, length, to_step
+from fisheye3r_ros.jobs import map_recording
+from fisheye3r_ros.mapping.mapper import Mapper
 from fisheye3r_ros.samples import load_sample
 
 
@@ -21,7 +28,7 @@ def test_a_calibrated_bag_gives_a_metric_map(tmp_path):
     scene, out = load_sample("drive"), tmp_path / "map"
     scene = replace(scene, views=[view for view in scene.views if 6 <= view.index < 13])
     scene_bag.write_bag(scene, tmp_path / "bag", calibrated=True)
-    printed = succeed("map", tmp_path / "bag", "--out", out, "--backbone", "compact", "--save-depth")
+    printed = succeed("map", tmp_path / "bag", "--out", out, "--backbone", "compact", "--save-depth", "--export=all")
     assert printed.startswith("Camera front: /front/image_raw/compressed (plumb_bob lens, on the rig)")
 
     report = json.loads((out / "report.json").read_text())
@@ -46,6 +53,13 @@ def test_a_calibrated_bag_gives_a_metric_map(tmp_path):
     heights = PlyData.read(out / "cloud.ply")["vertex"]["z"]
     assert len(heights) == report["points"] > 5000
     assert np.percentile(heights, 15) == pytest.approx(0, abs=0.5)  # the road
+    assert len(list(out.glob("colmap/images/*/*.jpg"))) == 21
+    grid = yaml.safe_load((out / "nav2/map.yaml").read_text())
+    column, row = ((poses[-1, :2, 3] - grid["origin"][:2]) / grid["resolution"]).astype(int)
+    assert cv2.imread(str(out / "nav2/map.pgm"), 0)[-1 - row, column] == 254  # free where the car has driven
+    found = read_calibration(out / "map_calibration/camchain.yaml", {name: name for name in scene.lenses})
+    for name, mount in scene.mounts.items():
+        np.testing.assert_allclose(found.mounts[name], mount, atol=1e-6)
     assert cv2.imread(str(out / "preview.png")).std() > 20
 
 
@@ -84,7 +98,7 @@ def test_places_that_never_join_are_written_apart(tmp_path):
 def test_blank_images_are_a_failure_with_a_report(tmp_path):
     (tmp_path / "0").mkdir()
     write_image(tmp_path / "0/0.png", flat(0, (160, 120)))
-    result = fisheye3r("map", tmp_path / "0", "--out", tmp_path / "map", "--backbone", "compact")
+    result = fisheye3r("map", tmp_path / "0", "--out", tmp_path / "map", "--backbone", "compact", "--export=all")
     assert (result.returncode, result.stderr[:31]) == (1, "Error: No frame could be placed")
     assert json.loads((tmp_path / "map/report.json").read_text())["points"] == 0
 
@@ -135,3 +149,18 @@ def test_the_demo_maps_both_samples(tmp_path):
         error, scale = path_error(tmp_path / "out" / name, views)
         assert error < 0.01
     assert scale == pytest.approx(1, abs=0.05)
+
+
+def test_flags_reach_the_mapper(tmp_path, monkeypatch):
+    views, seen = write_walk(tmp_path / "bag", 0, 8), []
+    (tmp_path / "masks").mkdir()
+    write_image(tmp_path / "masks/gopro.png", np.concatenate([flat(255), flat(0)]))
+    model = SimpleNamespace(name="none", tokens=None, device="cpu", warnings=[])
+    monkeypatch.setattr(console, "load_model", lambda config: model)
+    monkeypatch.setattr(Mapper, "calibrate", lambda mapper, camera, lens, mount, mask: seen.append(mask.mean()))
+    monkeypatch.setattr(Mapper, "add", lambda mapper, instant: seen.append(instant.stamp))
+    monkeypatch.setattr(map_recording, "Mapper", lambda *given: seen.append(given[2].camera_height) or Mapper(*given))
+    monkeypatch.chdir(tmp_path)
+    flags = "--start 0.3 --duration 0.4 --masks masks --camera-height 1.4 --time-offsets gopro=2"
+    CliRunner().invoke(app, f"map bag --out map {flags}")
+    assert seen == [1.4, 0.5, views[2].stamp + 2 * 10**9, views[3].stamp + 2 * 10**9]

@@ -137,7 +137,7 @@ def test_no_name_of_a_camera_leads_outside_the_folder(tmp_path):
     )
     model, out = SimpleNamespace(name="", tokens=None, device="cpu", warnings=[]), tmp_path / "a/b/c/map"
     frames = [Frame(name, 1, np.zeros((6, 8, 3), np.uint8)) for name in names]
-    save_map(mapper, model, out, seconds=0, exports=["kitti", "colmap"], frames=lambda: frames, save_depth=True)
+    save_map(mapper, model, out, seconds=0, exports=["kitti", "colmap"], frames=lambda *_: frames, save_depth=True)
     assert all(out in path.parents for path in tmp_path.rglob("*") if path.is_file())
     for pattern in "trajectory/*.tum", "trajectory/*.kitti", "depth/*/1.npy", "colmap/images/*/1.jpg":
         assert len(list(out.glob(pattern))) == len(names)

@@ -110,8 +110,11 @@ class MapJob:
             load_map(mapper, Path(self._config.input.load_map))
         return mapper
 
-    def _frames(self) -> Iterator[Frame]:
-        for instant in read_instants(self.recording, self._config.mapping.sync_tolerance):
+    def _frames(self, first: int, last: int) -> Iterator[Frame]:
+        tolerance = self._config.mapping.sync_tolerance
+        for instant in read_instants(self.recording, tolerance, after=first - round(tolerance * 1e9) - 1):
+            if instant.stamp > last:
+                return
             yield from instant.frames
 
     def _save(self, mapper: Mapper, model: Predictor, interrupted: bool) -> dict[str, Any]:
@@ -127,7 +130,7 @@ class MapJob:
             seconds=self._seconds,
             warnings=warnings,
             exports=self._config.node.export,
-            frames=tuple if interrupted else self._frames,
+            frames=None if interrupted else self._frames,
             notes={**self._source, "interrupted": interrupted},
             save_depth=self._save_depth,
             overwrite=self._overwrite,

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from fisheye3r_ros.geometry.cloud import Cloud
+from fisheye3r_ros.geometry.transforms import BODY_FROM_OPTICAL
 from fisheye3r_ros.jobs.cloud_view import BACKGROUND, CloudView, path_colour
 
 WIDTH = 1600
@@ -29,9 +30,10 @@ def render_preview(
 
 
 def _map_row(title: str, cloud: Cloud, trajectories: Mapping[str, np.ndarray], metric: bool) -> np.ndarray:
-    if not len(cloud) or not trajectories:
+    if not len(cloud):
         return _labelled(np.full((_ROW_HEIGHT, WIDTH, 3), BACKGROUND, np.uint8), f"{title}: nothing to show")
-    view = CloudView(cloud, list(trajectories.values()))
+    # A loaded map has no trajectories, and is seen from its origin.
+    view = CloudView(cloud, list(trajectories.values()) or [BODY_FROM_OPTICAL[None]])
     oblique = _labelled(view.oblique(WIDTH - _PLAN_WIDTH - _GAP, _MAP_HEIGHT), title)
     for index, name in enumerate(trajectories):
         _write(oblique, name, 12, _MAP_HEIGHT - 14 - 22 * (len(trajectories) - 1 - index), path_colour(index))

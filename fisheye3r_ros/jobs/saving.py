@@ -54,7 +54,7 @@ def save_map(
     seconds: float,
     warnings: Iterable[str] = (),
     exports: Iterable[str] = (),
-    frames: Callable[[], Iterable[Frame]] = tuple,
+    frames: Callable[[int, int], Iterable[Frame]] | None = None,
     notes: Mapping[str, Any] | None = None,
     save_depth: bool = False,
     overwrite: bool = False,
@@ -62,7 +62,7 @@ def save_map(
 ) -> dict[str, Any]:
     """Finish the map, write it, and return its report, with `notes` in it. The mapper may go on afterwards.
 
-    `frames` reads the input again, for the exports that hold images.
+    `frames` reads the input again from one stamp to another, for the exports that hold images.
     """
     started, exports = time.perf_counter(), chosen_exports(exports)
     check_output(folder, overwrite, exports)
@@ -86,7 +86,9 @@ def save_map(
         for segment, place, shortlist in zip(segments, places, shown, strict=True):
             trajectories = _trajectories(segment)
             _write_segment(segment, trajectories, place, shortlist.views())
-            left_out = write_exports(exports, place, segment, trajectories, lenses, frames())
+            placed = segment.placements
+            images = frames(placed[0].stamp, placed[-1].stamp) if frames and placed else ()
+            left_out = write_exports(exports, place, segment, trajectories, lenses, images)
             reports.append(_describe(segment, trajectories, cameras, [*warnings, *left_out]))
         common = {
             "backbone": model.name,
