@@ -92,3 +92,10 @@ def test_auto_wants_a_discrete_gpu_with_room(monkeypatch, integrated, free, reas
 def test_a_real_gpu_answers_what_auto_asks():
     obstacle = choose_model._obstacle(torch.device("cuda"), torch.bfloat16)
     assert obstacle is None or "GPU" in obstacle
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch without CUDA")
+def test_a_gpu_that_torch_cannot_use_is_named(monkeypatch, tmp_path):
+    monkeypatch.setattr(choose_model, "NVIDIA_SIGNS", [tmp_path])
+    assert "NVIDIA GPU that torch" in load("compact").warnings[0]
+    assert not load("compact", device="cpu").warnings

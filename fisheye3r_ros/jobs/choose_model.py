@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 # What MapAnything needs for its weights and a default window of virtual views, for each byte of its precision.
 GIGABYTES_PER_BYTE = 4
+NVIDIA_SIGNS = Path("/dev/nvidiactl"), Path("/etc/nv_tegra_release")
 
 
 def load_predictor(config: ModelConfig) -> VirtualViews:
@@ -34,6 +35,18 @@ def load_predictor(config: ModelConfig) -> VirtualViews:
 
 
 def choose_model(config: ModelConfig) -> Model:
+    model = _chosen(config)
+    if config.device == "auto" and model.device == "cpu" and any(sign.exists() for sign in NVIDIA_SIGNS):
+        warning = (
+            f"This machine has an NVIDIA GPU that torch {torch.__version__} cannot use, so the CPU does the work. "
+            "Install a torch that is built for it (on a Jetson, NVIDIA's), or set device to cpu."
+        )
+        logger.warning(warning)
+        model.warnings.append(warning)
+    return model
+
+
+def _chosen(config: ModelConfig) -> Model:
     if config.backbone != "auto" or config.weights or names_a_file(config.tokens):
         return load_backbone(config)
 
