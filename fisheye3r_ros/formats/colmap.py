@@ -32,7 +32,8 @@ def write_colmap(
 ) -> None:
     """sparse/0 holds a camera for each of `lenses`, their poses, and points with no tracks. images/ holds `frames`."""
     (model := folder / "sparse" / "0").mkdir(parents=True)
-    cameras, images = [], {}
+    cameras: list[bytes] = []
+    images: dict[tuple[str, int], bytes] = {}
     for number, (camera, lens) in enumerate(lenses.items(), 1):
         cameras.append(_camera(number, lens))
         shifts, turns = to_quaternion(invert(trajectories[camera].poses))
