@@ -16,7 +16,9 @@ from recordings import SECOND, camera_info, compressed_image, header, link, new,
 
 from fisheye3r_ros import config
 from fisheye3r_ros.errors import Fisheye3RError
+from fisheye3r_ros.formats import scene_bag
 from fisheye3r_ros.formats.images import decode_depth, write_image
+from fisheye3r_ros.formats.scene import read_scene
 from fisheye3r_ros.formats.shots import Recording, Shot
 from fisheye3r_ros.jobs.distill.keyframes import STRETCH, KeyframePicker
 from fisheye3r_ros.jobs.distill.workplace import opened
@@ -30,9 +32,9 @@ def picked(decoders, quota=10**6):
     """The numbers of the frames that are kept, stretch by stretch."""
     shots = [Shot("camera", index * FIFTH, decode) for index, decode in enumerate(decoders)]
     stretches = []
-    for frames, begins in KeyframePicker(Recording({"camera": ""}, len(shots), shots.__iter__), 0.05, quota):
+    for instant, begins in KeyframePicker(Recording({"camera": ""}, len(shots), lambda _: iter(shots)), 0.05, quota):
         stretches += [[]] * begins
-        for frame in frames:
+        for frame in instant.frames if instant else ():
             stretches[-1].append(frame.stamp // FIFTH)
     return stretches
 
@@ -103,7 +105,10 @@ def labels_of(path, camera, **values):
     """The poses and range images of all of a camera's frames, and its lens."""
     with opened(configured([path], Path(gettempdir(), "never-written"), scheme="sl", **values)) as inputs:
         ((recording, labels),) = inputs.values()
-        stamps, lens = [shot.stamp for shot in recording.shots() if shot.camera == camera], recording.lenses[camera]
+        stamps, lens = (
+            [shot.stamp for shot in recording.shots(recording.span) if shot.camera == camera],
+            recording.lenses[camera],
+        )
         return list(labels.poses_at(camera, stamps)), list(labels.ranges_at(camera, stamps, lens)), lens
 
 
@@ -149,6 +154,23 @@ def test_a_bag_gives_the_cameras_poses_and_registered_depth(tmp_path):
     np.testing.assert_allclose(pose[:3, 3], [1, 0, 1])
     np.testing.assert_allclose(ranges * lens.rays(48, 64)[..., 2], 3, rtol=1e-6)
     np.testing.assert_allclose(labels_of(bag, "eye", depth_is_range=True)[1], 3)
+
+
+def test_a_time_offset_moves_a_frame_among_the_poses_and_its_depth_with_it(tmp_path):
+    bag = labelled_bag(tmp_path / "bag")
+    assert labels_of(bag, "eye", time_offsets="eye=0.005")[0][0][0, 3] == pytest.approx(1.5)
+    assert labels_of(bag, "eye", time_offsets="eye=0.5")[1][0] is not None
+
+
+@pytest.mark.parametrize("kind", ["scene", "bag"])
+def test_start_and_duration_choose_a_stretch(kind, tmp_path):
+    source = short_drive(tmp_path / "scene", 8, ["front"])
+    if kind == "bag":
+        scene_bag.write_bag(read_scene(source), source := tmp_path / "bag", calibrated=True)
+    with opened(configured([source], tmp_path / "tokens", start=0.4, duration=0.6)) as inputs:
+        ((recording, _),) = inputs.values()
+        stamps = [instant.stamp for instant, _ in KeyframePicker(recording, 0.05, 100)]
+    assert stamps == [1000 * SECOND + index * FIFTH for index in (2, 3, 4)]
 
 
 def test_a_bags_labels_are_not_guessed(tmp_path):

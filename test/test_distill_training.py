@@ -1,6 +1,7 @@
 """Warps, losses and optimiser steps, on narrow stand-ins for the large backbones."""
 
 import gc
+import math
 import time
 from dataclasses import replace
 from functools import partial
@@ -8,23 +9,27 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from distill_support import distilled, short_drive
+from distill_support import configured, distilled, short_drive
 from stand_ins import NETWORKS, assert_identical, noise, stand_in, write_stand_in
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from fisheye3r_ros.config import DistillConfig
+from fisheye3r_ros.formats.images import write_image
 from fisheye3r_ros.geometry.lens import Equirectangular, KannalaBrandt, Pinhole, pixel_grid
 from fisheye3r_ros.geometry.transforms import from_step, length, normalised
 from fisheye3r_ros.jobs.distill import run
+from fisheye3r_ros.jobs.distill.footage import read_footage
+from fisheye3r_ros.jobs.distill.workplace import opened
 from fisheye3r_ros.models.backbone import Output
 from fisheye3r_ros.models.loading import as_predictor
 from fisheye3r_ros.models.model import Model
 from fisheye3r_ros.models.precision import choose_precision
 from fisheye3r_ros.models.readers import Kind
 from fisheye3r_ros.models.tokens import Tokens, layer_name
+from fisheye3r_ros.samples import load_sample
 from fisheye3r_ros.training.distillation import camera_types, losses
 from fisheye3r_ros.training.distillation.lessons import Lesson, answer, distorted
-from fisheye3r_ros.training.distillation.teacher import Target
+from fisheye3r_ros.training.distillation.teacher import Target, Teacher
 from fisheye3r_ros.training.distillation.trainer import Trainer
 
 PINHOLE = Pinhole(112, 84, 70, 70, 58, 40)
@@ -119,6 +124,44 @@ def test_each_loss_is_least_at_the_truth_and_treats_scale_as_its_authors_do(name
     assert sum(terms(bend=0.5).values()) > 0.1
     moved = {term for term, value in terms(scale=2).items() if abs(value - terms()[term]) > 1e-3}
     assert moved == {"vggt": {"depth", "points"}, "pi3": set()}.get(name, {"metric"})
+
+
+def test_overshoot_ignores_scale_and_what_is_too_near():
+    truth = losses.Truth.of(compass_lesson().target, "cpu")
+
+    def overshoot(factor, views=(True, False, False)):
+        depth = 7 * truth.depth
+        depth[0, :6] *= factor  # a quarter of the first view
+        return float(losses.overshoot(Output(None, None, depth, None, None), truth, torch.tensor(views)))
+
+    assert overshoot(np.e) == pytest.approx(0.25, abs=1e-5)
+    assert overshoot(0.5) == pytest.approx(0, abs=1e-5)
+    assert overshoot(np.e, (False, True, True)) == pytest.approx(0, abs=1e-5)
+
+
+def test_masked_pixels_are_in_no_target_and_lessons_are_padded_as_the_rig_is(tmp_path):
+    mask = np.full((100, 100, 3), 255, np.uint8)
+    mask[:, :30] = 0
+    (tmp_path / "masks").mkdir()
+    write_image(tmp_path / "masks" / "left.png", mask)
+    config = configured([short_drive(tmp_path / "in", 2)], tmp_path / "tokens", masks=str(tmp_path / "masks"))
+    model = Model(small(stand_in("mapanything")))
+    with opened(config) as inputs:
+        ((recording, _),) = inputs.values()
+        clips = read_footage(recording, None, model, config, tmp_path / "frame", 100, lambda done: None).wide
+    clip = next(clip for clip in clips if {frame.source.name for frame in clip.frames} == {"front", "left"})
+    target = Teacher(model, tmp_path)(clip)
+    counted = target.valid | target.void | target.imaged
+    edge = math.ceil(0.3 * counted.shape[2])
+    for frame, cells in zip(clip.frames, counted, strict=True):
+        assert cells[:, :edge].any() == (frame.source.name != "left")
+        assert cells[:, edge:].mean() > 0.7
+
+    aspects = []
+    model.network.input_size = lambda aspect: aspects.append(aspect) or (42, 56)
+    answer(model.network, None, Lesson.of(clip, target))
+    model([view.image() for view in load_sample("drive").views[:3]])
+    assert aspects[0] == pytest.approx(aspects[1])
 
 
 @pytest.mark.parametrize("configuration", NETWORKS)

@@ -37,7 +37,12 @@ def distill(
         str | None, typer.Option(metavar="FILE|none", help="Tokens to start from. By default, the shipped ones if any.")
     ] = None,
     cameras: Annotated[str | None, typer.Option(metavar="A,B", help="Camera names or topics, as for `map`.")] = None,
+    start: Annotated[str | None, flag("start", "SECONDS")] = None,
+    duration: Annotated[str | None, flag("duration", "SECONDS")] = None,
     calibration: Annotated[str | None, flag("calibration", "FILE")] = None,
+    masks: Annotated[str | None, flag("masks", "DIR")] = None,
+    time_offsets: Annotated[str | None, flag("time_offsets", "A=S,B=S")] = None,
+    odometry: Annotated[str | None, flag("odometry", "TOPIC|none")] = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="Settings in YAML. Flags overrule it.")] = None,
     device: Annotated[str | None, flag("device", "DEVICE")] = None,
     precision: Annotated[str | None, flag("precision", "NAME")] = None,

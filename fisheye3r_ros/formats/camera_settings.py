@@ -36,7 +36,7 @@ class CameraSettings:
         """The recording, with the user's masks, and the user's calibration in place of its own."""
         recording.lenses |= self.calibration.lenses
         recording.mounts = self.calibration.mounts or recording.mounts
-        recording.masks = self.masks
+        recording.masks, recording.offsets = self.masks, self.offsets
         recording.warnings += self.warnings
         if self.calibration.lenses and (left_out := [c for c in recording.cameras if c not in recording.lenses]):
             recording.warnings.append(f"The calibration has no lens for {', '.join(left_out)}.")

@@ -81,6 +81,7 @@ class Recording:
     mounts: dict[str, np.ndarray] = field(default_factory=dict)  # base_from_camera
     warnings: list[str] = field(default_factory=list)  # may grow while the shots are read
     masks: dict[str, np.ndarray] = field(default_factory=dict)  # true where the image is to be used
+    offsets: dict[str, int] = field(default_factory=dict)  # nanoseconds that the user adds to a camera's clock
     streams: dict[str, Stream] = field(default_factory=dict)
     span: Span = field(default_factory=Span)  # what the user wants of it
     odometry: str = ""  # where it comes from, once a shot has some

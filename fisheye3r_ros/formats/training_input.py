@@ -18,7 +18,7 @@ from fisheye3r_ros.formats.images import depth_from_png
 from fisheye3r_ros.formats.labels import Labels
 from fisheye3r_ros.formats.recording import open_recording
 from fisheye3r_ros.formats.scene import Scene, read_scene
-from fisheye3r_ros.formats.shots import Recording
+from fisheye3r_ros.formats.shots import Recording, Stretch
 from fisheye3r_ros.formats.tum import nanoseconds, read_tum
 from fisheye3r_ros.geometry.lens import Pinhole
 
@@ -29,15 +29,18 @@ TUM_PER_METRE = 5000
 @contextmanager
 def open_training_input(path: Path, config: Distillation) -> Iterator[tuple[Recording, Labels | None]]:
     """The labels are None under the scheme that needs none."""
-    labelled = config.distill.scheme != "ssl"
+    labelled, start, duration = config.distill.scheme != "ssl", config.distill.start, config.distill.duration or None
     if (path / "scene.json").is_file():
-        scene = _scene(path, config.input)
+        scene = _within(_scene(path, config.input), Stretch(start, duration))
         recording = scene.recording(calibrated=True)
         settings = read_camera_settings(config.input, recording.cameras, scene.lenses)
         yield settings.applied(recording), _scene_labels(scene) if labelled else None
         return
     with ExitStack() as stack:
-        recording, labels = stack.enter_context(open_recording(path, config.input)), None
+        recording, labels = (
+            stack.enter_context(open_recording(path, config.input, start=start, duration=duration)),
+            None,
+        )
         if (path / "groundtruth.txt").is_file() and list(recording.cameras) == ["rgb"] and (path / "depth").is_dir():
             recording.lenses.setdefault("rgb", TUM_LENS)
             labels = _tum_labels(path) if labelled else None
@@ -52,7 +55,18 @@ def open_training_input(path: Path, config: Distillation) -> Iterator[tuple[Reco
                 f"{path} has no labels. Give a folder with a scene.json, a TUM RGB-D folder or a bag with depth and "
                 "poses, or use the scheme ssl."
             )
-        yield recording, labels
+        yield recording, labels and _on_corrected_clocks(labels, recording.offsets)
+
+
+def _on_corrected_clocks(labels: Labels, offsets: dict[str, int]) -> Labels:
+    """Depth is stamped by its camera's clock, and poses by the one that the offsets lead to."""
+    return replace(labels, depths=lambda name: ((stamp + offsets[name], read) for stamp, read in labels.depths(name)))
+
+
+def _within(scene: Scene, stretch: Stretch) -> Scene:
+    stamps = [view.stamp for view in scene.views]
+    span = stretch.span(min(stamps, default=0), max(stamps, default=0))
+    return replace(scene, views=[view for view in scene.views if span.holds(view.stamp)])
 
 
 def _scene(folder: Path, config: InputConfig) -> Scene:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import statistics
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -36,6 +37,7 @@ class _Stored(NamedTuple):
     camera: str
     stamp: int
     file: Path
+    odometry: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,17 @@ def read_footage(
     """At most about `quota` frames are kept, in files whose names begin with `prefix`."""
     mapping = config.mapping.among(recording.cameras)
     cameras = make_cameras(list(recording.cameras), mapping)
+    for name, mask in recording.masks.items():
+        cameras[name].given_mask = mask
     picker = KeyframePicker(recording, mapping.sync_tolerance, quota)
     stretches: list[list[list[_Stored]]] = []
     refused: dict[str, str] = {}
-    footprints, count = {}, 0
-    for frames, begins in picker:
-        progress(picker.read / recording.count)
+    count = 0
+    for picked, begins in picker:
+        progress(min(picker.read / recording.count, 1))
+        if picked is None:
+            continue
+        frames = picked.frames
         refused |= {frame.camera: why for frame in frames if (why := cameras[frame.camera].refusal(frame))}
         usable = [frame for frame in frames if not cameras[frame.camera].refusal(frame)]
         if begins:
@@ -74,8 +81,8 @@ def read_footage(
             file = Path(f"{prefix}-{count}-{zlib.crc32(picture.grey.tobytes()):08x}.jpg")
             with atomically(file) as partial:
                 write_image(partial, picture.rgb, quality=95)
-            stretches[-1][-1].append(_Stored(frame.camera, frame.stamp, file))
-            footprints[frame.camera], count = picture.footprint, count + 1
+            stretches[-1][-1].append(_Stored(frame.camera, frame.stamp, file, picked.odometry))
+            count += 1
     for warning in (*recording.warnings, *(f"Left out frames of {name}: {why}." for name, why in refused.items())):
         logger.warning(warning)
     skipped = picker.skipped
@@ -85,9 +92,9 @@ def read_footage(
     if not count:
         return Footage([], [])
 
-    seen = {name: camera for name, camera in cameras.items() if name in footprints}
+    seen = {name: camera for name, camera in cameras.items() if camera.frames}
     _settle_lenses(seen, recording, max(stretches, key=len), model, mapping, progress)
-    sources = [_source(name, camera, footprints[name]) for name, camera in seen.items()]
+    sources = [_source(name, camera) for name, camera in seen.items()]
     stored = [frame for stretch in stretches for instant in stretch for frame in instant]
     keyframes = {frame.file: frame for source in sources for frame in _keyframes(source, stored, labels)}
     runs = [[[keyframes[frame.file] for frame in instant] for instant in stretch] for stretch in stretches]
@@ -99,7 +106,9 @@ def read_footage(
         posed = (frames for frames in cuts if all(frame.true_pose is not None for frame in frames))
         return [Clip(frames, True, labels.metric) for frames in posed if any(frame.depth_file for frame in frames)]
 
-    return Footage([clip for clip in clips(sources) if clip.wide], clips([s for s in sources if not s.kind]))
+    aspect = statistics.geometric_mean(source.lens.width / source.lens.height for source in sources)
+    wide = [replace(clip, aspect=aspect) for clip in clips(sources) if clip.wide]
+    return Footage(wide, clips([source for source in sources if not source.kind]))
 
 
 def _settle_lenses(
@@ -117,9 +126,10 @@ def _settle_lenses(
         return
     mapper = Mapper(model, list(recording.cameras), replace(config, refine=True))
     for name in cameras:
-        mapper.calibrate(name, recording.lenses.get(name), recording.mounts.get(name))
+        mapper.calibrate(name, recording.lenses.get(name), recording.mounts.get(name), recording.masks.get(name))
     for instant in stretch[:LENS_INSTANTS]:
-        mapper.add(Instant(tuple(Frame(camera, stamp, read_image(file)) for camera, stamp, file in instant)))
+        frames = tuple(Frame(frame.camera, frame.stamp, read_image(frame.file)) for frame in instant)
+        mapper.add(Instant(frames, instant[0].odometry))
         progress(1)
     mapper.finish()
     for name, summary in mapper.summary().items():
@@ -130,11 +140,12 @@ def _settle_lenses(
             logger.info("Camera %s has no calibration, so its lens is the mapper's estimate", name)
 
 
-def _source(name: str, camera: Camera, footprint: np.ndarray) -> Source:
+def _source(name: str, camera: Camera) -> Source:
     assert camera.lens
+    assert camera.lit is not None
     kind = Kind.of(bool(camera.fisheye), camera.lens)
     logger.info("Camera %s: %s", name, kind.name.lower())
-    return Source(name, kind, camera.lens, footprint)
+    return Source(name, kind, camera.lens, camera.lit, camera.hidden(camera.size[::-1]))
 
 
 def _keyframes(source: Source, stored: Sequence[_Stored], labels: Labels | None) -> list[Keyframe]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
+from dataclasses import replace
 
 import cv2
 import numpy as np
 
 from fisheye3r_ros.formats.shots import Recording, Shot
-from fisheye3r_ros.frames import Frame
+from fisheye3r_ros.frames import Instant
 from fisheye3r_ros.geometry.grids import shrunk
 from fisheye3r_ros.geometry.transforms import length
 from fisheye3r_ros.jobs.instants import read_instants
@@ -35,8 +36,8 @@ class KeyframePicker:
         self._sharpness: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=100))
         self._usable_at: int | None = None
 
-    def __iter__(self) -> Iterator[tuple[list[Frame], bool]]:
-        """Each instant's frames, or none if it is skipped, and whether they begin a stretch."""
+    def __iter__(self) -> Iterator[tuple[Instant | None, bool]]:
+        """Each instant with its sharp frames, or None if it is skipped, and whether it begins a stretch."""
         begins = True
         for instant in read_instants(self._recording, self._tolerance, self._wanted):
             greys = {frame: _thumbnail(frame.image) for frame in instant.frames}
@@ -48,11 +49,11 @@ class KeyframePicker:
             if any(frame.camera not in self._last or _moved(self._last[frame.camera], greys[frame]) for frame in sharp):
                 self._last |= {frame.camera: greys[frame] for frame in sharp}
                 self._kept += len(sharp)
-                yield sharp, begins
+                yield replace(instant, frames=tuple(sharp)), begins
                 begins = False
             else:
                 self.skipped["still"] += len(sharp)
-                yield [], False
+                yield None, False
 
     def _wanted(self, shots: list[Shot]) -> bool:
         self.read += len(shots)

@@ -22,7 +22,7 @@ from fisheye3r_ros.models.readers import Kind
 from fisheye3r_ros.models.tokens import Tokens
 from fisheye3r_ros.training.distillation.clips import Clip, Keyframe
 from fisheye3r_ros.training.distillation.lessons import Lesson, answer, distorted
-from fisheye3r_ros.training.distillation.teacher import Teacher
+from fisheye3r_ros.training.distillation.teacher import Teacher, unmasked
 
 GAIN = 0.98  # of the point error, which better tokens must get under
 TRACK_SLACK = 1.05  # tracks are few, so this much of a rise is noise
@@ -138,7 +138,8 @@ def _matches(clip: Clip) -> Iterator[_Matches]:
 
 def _picture(frame: Keyframe) -> Picture:
     rgb = frame.image()
-    return Picture(rgb, cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), frame.source.footprint)
+    footprint = frame.source.footprint * unmasked(frame.source, frame.source.footprint.shape)
+    return Picture(rgb, cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), footprint)
 
 
 def _reprojection(ours: _Answer, clip: Clip, matches: _Matches) -> np.ndarray:

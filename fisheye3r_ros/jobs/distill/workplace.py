@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -53,7 +54,10 @@ def work_folder(config: Distillation, inputs: Inputs, model: str) -> Path:
     options = replace(
         config.distill, inputs=(), out="", overwrite=False, minutes=0, steps=0, autostart=False, hand_to=""
     )
-    contents = [(path, found.cameras, found.count, found.lenses) for path, (found, _) in inputs.items()]
+    contents = [
+        (path, found.cameras, found.count, found.lenses, [zlib.crc32(mask.tobytes()) for mask in found.masks.values()])
+        for path, (found, _) in inputs.items()
+    ]
     digest = hashlib.sha256(repr((options, config.input, config.mapping, contents, model)).encode()).hexdigest()
     return Path(f"{result_files(config)[0]}.unfinished-{digest[:8]}")
 

@@ -26,6 +26,7 @@ class Source:
     kind: Kind
     lens: Lens  # in the pixels of its keyframes
     footprint: np.ndarray  # a coarse grid: 1 where the lens forms an image
+    masked: np.ndarray | None = None  # a grid: true where the image is not to be used
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,7 @@ class Clip:
     frames: tuple[Keyframe, ...]  # instant by instant
     labelled: bool = False
     metric: bool = True  # whether the labels are in metres
+    aspect: float | None = None  # the mean of the whole rig's, which shapes the network's input when it maps
 
     @property
     def name(self) -> str:

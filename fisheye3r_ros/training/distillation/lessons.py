@@ -23,6 +23,7 @@ from fisheye3r_ros.training.distillation.clips import Clip
 from fisheye3r_ros.training.distillation.teacher import Target
 
 WARP_AREA = 2  # of a synthetic image, in network inputs
+RIG_SHARE = 0.8  # of the lessons, which are padded as the whole rig's windows are
 _MIRROR = np.diag(np.array([-1, 1, 1, 1], np.float32))
 
 
@@ -34,6 +35,8 @@ class Lesson:
     where: np.ndarray  # (views, h, w, 2) the pixel of its image that shows each cell of the target
     target: Target
     hinted: bool = False  # whether a backbone that takes lenses is told them
+    real: bool = False  # whether its fisheye views were taken through a real lens
+    aspect: float | None = None  # of the network's input; by default the images' mean
 
     @staticmethod
     def of(clip: Clip, target: Target) -> Lesson:
@@ -42,7 +45,8 @@ class Lesson:
         _, rows, columns = target.depth.shape
         where = np.stack([pixel_grid(rows, columns, lens.width, lens.height) for lens in lenses])
         kinds = [frame.source.kind for frame in clip.frames]
-        return Lesson([frame.image() for frame in clip.frames], lenses, kinds, where, target)
+        images = [frame.image() for frame in clip.frames]
+        return Lesson(images, lenses, kinds, where, target, real=clip.wide, aspect=clip.aspect)
 
     def through(self, index: int, lens: Lens, kind: Kind) -> Lesson:
         """One view as another lens would have taken it. What that lens does not see leaves the target."""
@@ -69,7 +73,9 @@ class Lesson:
 
 def rephotograph(image: np.ndarray, source: Lens, lens: Lens) -> np.ndarray:
     """What `lens` sees of an image. It is black where the image has nothing."""
-    size = shrunk((source.width, source.height), int(source.width * source.height * (1.5 * lens.fx / source.fx) ** 2))
+    size = shrunk(
+        (source.width, source.height), int(source.width * source.height * (1.5 * lens.focal / source.focal) ** 2)
+    )
     pixels = np.nan_to_num(source.resized(*size).project(lens.rays()), nan=-2).astype(np.float32)
     return cv2.remap(resample(image, size[1], size[0]), pixels[..., 0], pixels[..., 1], cv2.INTER_LINEAR)
 
@@ -107,18 +113,22 @@ def varied(lesson: Lesson, rng: Generator) -> Lesson:
     gains, gamma = np.exp(rng.normal(0, 0.1) + rng.normal(0, 0.03, 3)), np.exp(rng.normal(0, 0.12))
     table = (255 * gains * np.linspace(0, 1, 256)[:, None, None] ** gamma).clip(0, 255).round().astype(np.uint8)
     lesson = replace(lesson, images=[cv2.LUT(image, table) for image in lesson.images], hinted=rng.random() < 0.5)
+    if rng.random() > RIG_SHARE:
+        lesson = replace(lesson, aspect=None)
     return lesson.mirrored() if rng.random() < 0.5 else lesson
 
 
-def placed(network: Backbone, images: Sequence[np.ndarray]) -> tuple[Tensor, list[Placement]]:
-    canvas = network.input_size(mean_aspect(images))
+def placed(
+    network: Backbone, images: Sequence[np.ndarray], aspect: float | None = None
+) -> tuple[Tensor, list[Placement]]:
+    canvas = network.input_size(aspect or mean_aspect(images))
     placements = [Placement.fit(image.shape, canvas, network.output_stride) for image in images]
     return as_input(network, images, placements), placements
 
 
 def answer(network: Backbone, tokens: Tokens | None, lesson: Lesson) -> Output:
     """The adapted model's output on the target's grid, so with the warp undone. Poses need no such step."""
-    images, placements = placed(network, lesson.images)
+    images, placements = placed(network, lesson.images, lesson.aspect)
     nothing = [None] * len(placements)
     hints = as_hints(placements, lesson.lenses, nothing, nothing) if lesson.hinted and network.takes_hints else None
     put_on(network, tokens)

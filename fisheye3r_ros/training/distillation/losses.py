@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from fisheye3r_ros.models import pi3
 from fisheye3r_ros.models.backbone import Backbone, Output
+from fisheye3r_ros.models.compact import Compact
 from fisheye3r_ros.models.heads import rotate, rotation_from_quaternion
 from fisheye3r_ros.models.tokens import Tokens
 from fisheye3r_ros.models.vggt import Vggt
@@ -20,6 +21,8 @@ from fisheye3r_ros.training.batches import Batch
 from fisheye3r_ros.training.distillation.lessons import Lesson, answer
 from fisheye3r_ros.training.distillation.teacher import Target
 from fisheye3r_ros.training.losses import norm, output_losses, pairwise
+
+RAY_TRUST = 3  # a real lens's rays are exact, and the rest of the target is an estimate
 
 Terms = dict[str, Tensor]
 
@@ -59,12 +62,16 @@ class Scene(NamedTuple):
 
 def lesson_losses(network: Backbone, tokens: Tokens, lesson: Lesson) -> Terms:
     truth = Truth.of(lesson.target, network.device)
+    wide = torch.tensor([bool(kind) for kind in lesson.kinds], device=network.device)
     if not isinstance(network, Vggt):
-        return LOSSES[network.name](_only_scene(answer(network, tokens, lesson)), truth)
+        output = _only_scene(answer(network, tokens, lesson))
+        terms = LOSSES[network.name](output, truth)
+        if lesson.real and isinstance(network, Compact):
+            terms |= {"rays": RAY_TRUST * terms["rays"], "overshoot": 3 * overshoot(output, truth, wide)}
+        return terms
     rounds: list[Tensor] = []
     with network.camera_head.register_forward_hook(lambda _, __, estimates: rounds.extend(estimates)):
         output = _only_scene(answer(network, tokens, lesson))
-    wide = torch.tensor([bool(kind) for kind in lesson.kinds], device=network.device)
     return vggt_losses(output, truth, [estimate[0] for estimate in rounds], wide)
 
 
@@ -79,6 +86,19 @@ def compact_losses(output: Output, truth: Truth) -> Terms:
     unused = torch.empty(0)
     batch = Batch(unused, unused, *(x[None] for x in (truth.poses, truth.rays, truth.depth, truth.valid, truth.imaged)))
     return output_losses(Output(*(x[None] for x in known)), batch) | {"valid": 0.4 * _mask_loss(output, truth)}
+
+
+def overshoot(output: Output, truth: Truth, views: Tensor) -> Tensor:
+    """How far log range lies beyond the target's, at the scale of each view's middle errors.
+
+    A point that is too near is off by less than its range, and one too far by any multiple. In doubt, nearer is better.
+    """
+    beyond = []
+    for depth, true, valid in zip(output.depth[views], truth.depth[views], truth.valid[views], strict=True):
+        errors = (depth[valid] / true[valid]).log().sort().values
+        tail = int(0.35 * len(errors))
+        beyond.append(_mean((errors - _mean(errors[tail : len(errors) - tail])).relu()))
+    return torch.stack(beyond).mean()
 
 
 def mapanything_losses(output: Output, truth: Truth) -> Terms:

@@ -19,7 +19,7 @@ from fisheye3r_ros.models.model import Model
 from fisheye3r_ros.models.preprocess import mean_aspect
 from fisheye3r_ros.models.view_layout import Layout, plan_views
 from fisheye3r_ros.models.virtual_views import through_views
-from fisheye3r_ros.training.distillation.clips import Clip
+from fisheye3r_ros.training.distillation.clips import Clip, Source
 
 MAX_CELLS = 70_000
 SWAY = 8  # degrees by which a clip's virtual views are turned, so that their seams and gaps fall anywhere
@@ -52,13 +52,14 @@ class Teacher:
         shape = log_depth.shape[1:]
         rays = np.stack([_rays(frame.source.lens, shape) for frame in clip.frames])
         lit = np.stack([on_grid(frame.source.footprint, shape) for frame in clip.frames]) > 0
-        imaged = lit & np.isfinite(rays).all(-1)
+        used = np.stack([unmasked(frame.source, shape) for frame in clip.frames])
+        imaged = lit & used & np.isfinite(rays).all(-1)
         depth = np.exp(log_depth)
         if clip.labelled:
             poses, depth = _labels(clip, poses, depth)
         valid = imaged & np.isfinite(depth) & (depth > 0)
         rays = np.where(np.isfinite(rays), rays, np.array([0, 0, 1], np.float32))
-        return Target(poses.astype(np.float32), rays, np.where(valid, depth, 1), valid, void & ~valid, imaged)
+        return Target(poses.astype(np.float32), rays, np.where(valid, depth, 1), valid, void & used & ~valid, imaged)
 
     def _reconstruct(self, clip: Clip) -> dict[str, Any]:
         network = self._model.network
@@ -94,6 +95,13 @@ def _labels(clip: Clip, taught_poses: np.ndarray, taught_depth: np.ndarray) -> t
     ratios = (taught_depth / depth)[np.isfinite(taught_depth / depth)]
     scale = 1.0 if clip.metric or not len(ratios) else float(np.median(ratios))
     return taught_poses[0] @ stretched(invert(true[0]) @ true, scale), scale * depth
+
+
+def unmasked(source: Source, shape: tuple[int, ...]) -> np.ndarray:
+    """The cells that the mask does not cover, even in part."""
+    if source.masked is None:
+        return np.ones(shape, bool)
+    return cv2.resize(source.masked.astype(np.float32), shape[::-1], interpolation=cv2.INTER_AREA) == 0
 
 
 @lru_cache(maxsize=32)
