@@ -257,7 +257,7 @@ class Bundle:
         ]
         for camera, lens in self.beliefs.lenses.items():
             gap = lens_unknowns.values(state.lenses[camera]) - lens_unknowns.values(lens)
-            gaps.append((camera, self._lens_columns[camera], gap, lens_unknowns.spread(lens, self.beliefs.doubt)))
+            gaps.append((camera, self._lens_columns[camera], gap, lens_unknowns.spread(lens, gap, self.beliefs.doubt)))
         matches = np.bincount(self.seen.pairs[:, 3], self.seen.counts, len(state.mounts))
         firmness = np.sqrt(np.maximum(1, matches / INDEPENDENT))
         return [(columns, gap, spread / firmness[camera]) for camera, columns, gap, spread in gaps]

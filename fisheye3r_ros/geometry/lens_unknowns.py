@@ -24,10 +24,13 @@ def values(lens: Lens) -> np.ndarray:
     return np.array([np.log(lens.fx), np.log(lens.fy / lens.fx), lens.cx, lens.cy, *lens.distortion])
 
 
-def spread(lens: Lens, doubt: float) -> np.ndarray:
-    """How far from a first guess each unknown may be expected to lie."""
+def spread(lens: Lens, gap: np.ndarray, doubt: float) -> np.ndarray:
+    """How far from a first guess each unknown may be expected to lie, on the side of `gap`.
+
+    Whatever the model cannot explain costs fewer pixels through a shorter lens, so doubt never reaches that way.
+    """
     centre = 0.005 * lens.width * doubt
-    return np.array([0.1 * doubt, 0.002, centre, centre, 0.3, 0.1, 0.04, 0.03])
+    return np.array([0.1 * (doubt if gap[0] > 0 else 1), 0.002, centre, centre, 0.3, 0.1, 0.04, 0.03])
 
 
 def moved(lens: Lens, step: np.ndarray) -> Lens:

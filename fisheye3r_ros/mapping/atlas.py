@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -48,11 +49,25 @@ class Atlas:
         self._config = config
         self._bridgehead: _Bridgehead | None = None
         self._origins = 0
+        self._losses: deque[tuple[int, int]] = deque(maxlen=20)  # the latest new segments, and when each began
         self._last_loop: int | None = None
 
     @property
     def shown(self) -> Piece | None:
         return self.home or self.growing
+
+    @property
+    def warnings(self) -> list[str]:
+        apart = {piece.origin for piece in self.pieces.copy()}
+        lines = [
+            f"Tracking was lost; a new segment begins at {instant / 1e9:.3f} s."
+            if origin in apart
+            else f"Tracking was lost until {instant / 1e9:.3f} s. What followed has been joined to the map."
+            for origin, instant in self._losses.copy()
+        ]
+        if self.growing and self.home and not self._bridgehead:
+            lines.append("The loaded map is not recognised, so the newest frames are in a segment of their own.")
+        return lines
 
     def empty_piece(self, calibration: Estimate) -> Piece:
         return Piece(Graph(self.rig, calibration, self.shelf), self._config, self.index)
@@ -76,6 +91,7 @@ class Atlas:
                 self._bridgehead = None
             if not self._bridgehead and min(self.home.graph.route.stops) >= 0:  # only a loaded map is worth waiting for
                 self.home = None
+            self._losses.append((self._origins, start.instant))
             old.close()
         self.add(piece)
         self.growing = piece
@@ -90,7 +106,7 @@ class Atlas:
         return self._bridge(piece) or moved
 
     def _find(self, piece: Piece, shot: Shot, thorough: bool) -> Sighting | None:
-        """First where the map expects an old picture, which is cheap; if `thorough`, also wherever drift may have led."""
+        """Look where the map expects an old picture, which is cheap; if `thorough`, also wherever drift may lead."""
         graph = piece.graph
         for rank, (camera, place) in zip(range(CANDIDATES), self._candidates(piece, shot), strict=False):
             owner = self.owner(place[0])
@@ -124,7 +140,7 @@ class Atlas:
                 yield cameras[likeness[:, i].argmax()], places[i]
 
     def _is_credible(self, piece: Piece, owner: Piece, sighting: Sighting) -> bool:
-        """A place may look just like another, so drift must be able to explain the gap, and other pictures must agree."""
+        """A place may look just like another, so drift must explain the gap, and other pictures must agree."""
         graph, keyframe = piece.graph, sighting.sight.keyframe
         if owner is piece:
             stop, (distance, angle) = graph.route.stops[keyframe], graph.route.way(keyframe, sighting.shot.instant)

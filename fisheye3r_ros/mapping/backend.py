@@ -64,7 +64,6 @@ class Backend:
             (first, *rest), self._strays = self._strays, []
             piece = self._piece_from(first) if self._can_begin(first) else None
             if piece and (joined := self._place(piece.graph, rest, proposal)):
-                self.warn(f"Tracking was lost; a new segment begins at {first.instant / 1e9:.3f} s.")
                 self.atlas.begin(piece)
                 self._grow(piece, new := [first, *joined], recalibrated=True)
             else:

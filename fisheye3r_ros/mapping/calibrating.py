@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from itertools import combinations
+
 import numpy as np
 
 from fisheye3r_ros.geometry.lens import Lens, as_equidistant
 from fisheye3r_ros.geometry.lens_unknowns import as_kannala_brandt
 from fisheye3r_ros.geometry.transforms import invert, length, to_step
-from fisheye3r_ros.mapping.estimate import OUTLIER
+from fisheye3r_ros.mapping.estimate import DOUBT, OUTLIER, TOLERANCE, Estimate, Fix
 from fisheye3r_ros.mapping.graph import Graph
+from fisheye3r_ros.mapping.pairing import pair_up, sight_of
 from fisheye3r_ros.mapping.rig import MIN_PARALLAX
-from fisheye3r_ros.mapping.tracks import Matches
+from fisheye3r_ros.mapping.tracks import Matches, Shot
 
-DISPUTED = np.radians(3)
+DISPUTED, ROUGH_MOUNT = np.radians([3, 30])
+LINKED = 100  # matches between two cameras
 RELIEF, BETTER = 0.9, 0.7  # shares of the tracks' error under which a trial fits better, and plainly so
 
 
@@ -34,11 +39,44 @@ def drop_false_links(graph: Graph) -> bool:
         for camera, mount in trial.mounts.items()
     ):
         return False
-    before, graph.estimate = graph.estimate.landmarks, trial
-    if not rig.given_mounts:
-        graph.keep_unit(before)
+    _adopt(graph, trial)
     for shot in keyframes:
         shot.matches = [matches for matches in shot.matches if matches.camera == matches.host.camera]
+    return True
+
+
+def link_strangers(graph: Graph) -> bool:
+    """Match by descriptors the cameras that have no links, and keep that if lenses and mounts can be made to fit.
+
+    A straight run gives too rough a mount for patches to be followed into another camera.
+    """
+    rig, estimate, keyframes = graph.rig, graph.estimate, graph.keyframes
+    links: Counter[frozenset[str]] = Counter()
+    for matches in (matches for shot in keyframes for matches in shot.matches):
+        links[frozenset((matches.camera, matches.host.camera))] += len(matches)
+    found = [
+        (shot, pair)
+        for cameras in combinations(estimate.mounts, 2)
+        if links[frozenset(cameras)] < LINKED and rig.mount_priors.keys() & set(cameras)
+        for shot in [shot for shot in keyframes if shot.pictures and shot.surfaces][-3:]
+        if (pair := _likely_pair(estimate, shot, *cameras))
+    ]
+    new, trial = [matches for _, pair in found for matches in pair.inliers], estimate.copy()
+    if sum(map(len, new)) < LINKED / 2:
+        return False
+    for _, pair in found:
+        trial.landmarks.update(pair.landmarks)
+    old, free = [matches for shot in keyframes for matches in shot.matches], [shot.instant for shot in keyframes[1:]]
+    before = estimate.copy().adjust(old, (), 1)
+    trial.adjust(old + new, (), 4, mounts=rig.mount_priors, tolerance=30)
+    for tolerance in (8, 3, TOLERANCE):
+        after = trial.adjust(old + new, free, 5, rig.lens_priors, rig.mount_priors, doubt=DOUBT, tolerance=tolerance)
+    fitting = np.concatenate([after.pop(matches) for matches in new]) < OUTLIER
+    if fitting.mean() < 0.6 or any(RELIEF * _error(after, name) > _error(before, name) for name in trial.mounts):
+        return False
+    for shot, pair in found:
+        shot.corners, shot.matches = [*shot.corners, *pair.landmarks], shot.matches + pair.inliers
+    _adopt(graph, trial)
     return True
 
 
@@ -70,8 +108,25 @@ def drop_false_lenses(graph: Graph) -> bool:
         rig.cameras[name].solved_lens = rig.lens_priors[name] = trial.lenses[name]
     if false:
         trial.lenses |= {name: estimate.lenses[name] for name in given if name not in false}
-        graph.estimate = trial
+        _adopt(graph, trial)
     return bool(false)
+
+
+def _adopt(graph: Graph, trial: Estimate) -> None:
+    before, graph.estimate = graph.estimate.landmarks, trial
+    if not graph.rig.given_mounts:
+        graph.keep_unit(before)
+
+
+def _likely_pair(estimate: Estimate, shot: Shot, first: str, second: str) -> Fix | None:
+    """Descriptor matches between two cameras, if their mounts say that they could be true."""
+    own, other = sight_of(estimate, shot, first), sight_of(estimate, shot, second)
+    if not own or not other:
+        return None
+    motion = invert(own.mount) @ other.mount
+    cosines = own.lens.rays(8, 8).reshape(-1, 3) @ motion[:3, :3] @ other.lens.rays(8, 8).reshape(-1, 3).T
+    pair = pair_up(own, other) if np.nanmax(cosines) > np.cos(ROUGH_MOUNT) else None
+    return pair if pair and length(to_step(invert(motion) @ pair.pose)[3:]) < ROUGH_MOUNT else None
 
 
 def _has_travelled(graph: Graph) -> bool:

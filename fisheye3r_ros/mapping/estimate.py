@@ -19,6 +19,8 @@ OUTLIER = 2.5  # pixels
 TOLERANCE = 0.8
 MIN_INLIERS = 20
 GUESS_SPREAD = 0.6  # deviation of a guessed inverse range, relative to it
+# The network's guesses carry a young map. They share one bias, so once there are tracks enough they count for less.
+DOUBT = 3.0
 SIMULTANEOUS = 500_000  # ns
 
 Stride = tuple[int, int, float, float]  # two instants, the measured distance between them, and its deviation
@@ -188,6 +190,7 @@ class Estimate:
         mounts: Mapping[str, tuple[np.ndarray, np.ndarray]] | None = None,
         strides: Sequence[Stride] = (),
         doubt: float = 1.0,
+        tolerance: float = TOLERANCE,
     ) -> dict[Matches, np.ndarray]:
         """Refine the tracks' landmarks, the poses of `instants`, and the `lenses` and `mounts` named with their priors.
 
@@ -199,7 +202,7 @@ class Estimate:
         problem = _Problem(self, tracks)
         mean, information = np.concatenate([self.landmarks[host].prior() for host in problem.hosts], 1)
         bundle = problem.bundle(mean, information / doubt**2, instants, lenses or {}, mounts or {}, strides, doubt)
-        bundle.tolerance = max(TOLERANCE, float(np.median(bundle.errors(problem.start))))
+        bundle.tolerance = max(tolerance, float(np.median(bundle.errors(problem.start))))
         state = minimise(bundle, problem.start, iterations)
         self.poses.update(zip(problem.instants, state.poses, strict=True))
         self.mounts.update(zip(problem.cameras, state.mounts, strict=True))

@@ -18,7 +18,7 @@ THICKNESS = 0.03  # of the ground, in median ranges
 
 
 def level(graph: Graph) -> None:
-    """Turn the map so that z is up, keeping the heading: by the rig's own frame if it is the user's, else by the ground."""
+    """Turn the map so that z is up: by the rig's own frame if it is the user's, else by the ground."""
     first = next(iter(graph.estimate.poses.values()))
     if graph.rig.has_base:
         graph.transform(invert(first))
@@ -31,7 +31,7 @@ def level(graph: Graph) -> None:
 def find_ground(
     estimate: Estimate, keyframes: Sequence[Shot], cameras: Collection[str]
 ) -> tuple[np.ndarray, float | None] | None:
-    """Up, and the cameras' height above the ground. Where they see no ground, the tops of their pictures say what is up."""
+    """Up, and the cameras' height above the ground. Where they see none, the tops of their pictures are up."""
     points, tops = [], []
     for shot in keyframes:
         for camera in sorted(shot.surfaces.keys() & estimate.mounts.keys() & set(cameras)):

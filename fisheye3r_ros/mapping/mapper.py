@@ -38,7 +38,7 @@ class Mapper:
         self.localised = True  # False while the poses would be in a frame other than the map's
         self.resume_stamp: int | None = None  # after `restore`: the input goes on with the instants later than this
         self._model, self._cameras = model, make_cameras(cameras, config)
-        self._tracker, self._backend = Tracker(), Backend(model, self._cameras, config)
+        self._tracker, self._backend = Tracker(config.window), Backend(model, self._cameras, config)
         self._atlas = self._backend.atlas
         self._lock = threading.Lock()  # for the two things that the halves pass each other:
         self._waiting: Window = []
@@ -98,6 +98,11 @@ class Mapper:
             (self._withholding and self.localised) or self.lost or any(shot.introduces_camera for shot in keyframes)
         )
         return len(keyframes) // (1 if urgent else self._backend.window - 1)
+
+    @property
+    def waiting_keyframes(self) -> int:
+        """Those that wait for a window or are in one, as of the last `track`."""
+        return self._tracker.waiting
 
     def next_window(self, flush: bool = False) -> Window | None:
         """All instants that wait, if they hold enough keyframes or `flush` is set."""
@@ -213,7 +218,7 @@ class Mapper:
             for name in estimate.lenses.copy()
             if name not in estimate.mounts
         ]
-        return self._backend.warnings + doubted + unplaced
+        return self._backend.warnings + self._atlas.warnings + doubted + unplaced
 
     def _frames(self) -> dict[str, int]:
         return {name: camera.frames + self._earlier_frames.get(name, 0) for name, camera in self._cameras.items()}

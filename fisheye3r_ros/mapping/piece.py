@@ -10,7 +10,8 @@ import numpy as np
 from fisheye3r_ros.config import MappingConfig
 from fisheye3r_ros.geometry.transforms import invert
 from fisheye3r_ros.mapping import storage
-from fisheye3r_ros.mapping.calibrating import drop_false_lenses, drop_false_links
+from fisheye3r_ros.mapping.calibrating import drop_false_lenses, drop_false_links, link_strangers
+from fisheye3r_ros.mapping.estimate import DOUBT
 from fisheye3r_ros.mapping.fusion import Fusion
 from fisheye3r_ros.mapping.graph import RECENT, Graph
 from fisheye3r_ros.mapping.levelling import level
@@ -25,8 +26,6 @@ ACTIVE = 96  # keyframes whose depth is in memory
 ADJUSTABLE = 480  # pictures of keyframes whose tracks are; older ones move only with the pose graph
 UNSETTLED = 200  # instants between keyframes that keep their tracks
 BATCH = 8  # keyframes that retire together
-# The network's guesses carry a young map. They share one bias, so once there are tracks enough they count for less.
-DOUBT = 3.0
 STILL = 0.01  # radians of parallax and turn
 
 
@@ -125,10 +124,15 @@ class Piece:
         """Adjust on the tracks, link the cameras, and adjust again. Returns whether that reached beyond the new."""
         graph, young = self.graph, self._count <= WIDE
         doubt = DOUBT if wide and self._count > RECENT else 1
-        graph.adjust(len(new) + (WIDE if wide else 1), 6 if wide else 2, wide, doubt)
+        # Ranges come first: while they are only guessed, a focal length would make up for the guesses' wrong scale.
+        graph.adjust(len(new) + 1, 2)
+        if wide:
+            graph.adjust(len(new) + WIDE, 6, calibrate=True, doubt=doubt)
         graph.pull_surfaces(new)
         relink = wide and young and (drop_false_lenses(graph) or drop_false_links(graph))
         if graph.rig.mount_cameras(graph.estimate, graph.keyframes, refine=True):
+            for _ in range(2):
+                graph.estimate.adjust([matches for shot in graph.keyframes[-WIDE:] for matches in shot.matches], (), 3)
             graph.adjust(WIDE, 8, calibrate=True)
             wide = relink = True
         if relink:
@@ -138,6 +142,9 @@ class Piece:
         if not graph.metric or (wide and young and not self.pinned and graph.scale_source != "rig"):
             wide |= make_metric(graph, graph.keyframes[-WIDE:], self._config.camera_height)
         graph.link(new)
+        if wide and young and link_strangers(graph):
+            graph.pull_surfaces(graph.keyframes)
+            graph.link([shot for shot in graph.keyframes if shot.pictures])
         graph.adjust(WIDE if wide else len(new) + RECENT, 6 if wide else 3, wide, doubt)
         graph.pull_surfaces(graph.keyframes[-WIDE:] if wide else new)
         return wide

@@ -102,7 +102,7 @@ class PlaceIndex:
         self.places.append(place)
 
     def likeness(self, queries: np.ndarray, others: Sequence[np.ndarray]) -> np.ndarray:
-        """(queries, places + others) cosines around the mean of all, so that what every picture has counts for nothing."""
+        """(queries, places + others) cosines around the mean of all, so that what all pictures share is ignored."""
         parts = self.signatures, np.reshape(others, (-1, SIGNATURE_SIZE)).astype(np.float32)
         mean = sum(part.sum(0) for part in parts) / (sum(map(len, parts)) + 1)
         probes = np.vstack([normalised(queries - mean), mean])

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from fisheye3r_ros.geometry import lens_unknowns
-from fisheye3r_ros.geometry.lens import KannalaBrandt, Lens
+from fisheye3r_ros.geometry.lens import KannalaBrandt, Lens, as_equidistant
 from fisheye3r_ros.geometry.transforms import (
     BODY_FROM_OPTICAL,
     compose,
@@ -28,6 +28,7 @@ from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot, in_both
 GUESSES = 10  # network views per camera that first guesses are made from
 MIN_PARALLAX = 0.4  # path length over scene range, before motion says how a camera is turned
 SHARED_VIEW = 45  # matches; a row of like windows gives up to 30 for a wrong mount
+FAR_OFF = 0.5  # in log focal length: more than the network errs by
 MOUNT_SPREAD = (0.1, 1.0)  # in scene ranges, and in radians
 
 
@@ -38,6 +39,7 @@ class Rig:
         self.mount_priors: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         self._lens_guesses: dict[tuple[str, bool | None], list[Lens]] = defaultdict(list)
         self._mount_guesses: dict[str, list[np.ndarray]] = defaultdict(list)
+        self.remembered: dict[str, Lens] = {}  # a loaded map's lenses, which may be these cameras' own
         self.given_mounts: set[str] = set()
 
     @property
@@ -94,6 +96,7 @@ class Rig:
 
     def unmount(self, estimate: Estimate, name: str) -> None:
         del estimate.mounts[name], self.mount_priors[name]
+        estimate.lenses[name] = self.lens_priors.get(name, estimate.lenses[name])
 
     def rescale(self, estimate: Estimate, factor: float) -> None:
         """Mounts that are all guessed are in the map's unit, and go along with it."""
@@ -156,6 +159,9 @@ class Rig:
         values = np.median([lens_unknowns.values(guess) for guess in guesses], 0)
         values[2:4] = (lens.width - 1) / 2, (lens.height - 1) / 2  # nearer the truth than any network's centre
         self.lens_priors[name] = lens_unknowns.moved(guesses[0], values - lens_unknowns.values(guesses[0]))
+        old = self.remembered.get(name)
+        if old and (old.width, old.height) == (lens.width, lens.height) and abs(np.log(old.focal / lens.fx)) < FAR_OFF:
+            self.lens_priors[name] = lens_unknowns.as_kannala_brandt(as_equidistant(old))
         if len(guesses) == 1:
             estimate.lenses[name] = self.lens_priors[name]
 

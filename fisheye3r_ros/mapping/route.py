@@ -1,4 +1,4 @@
-"""Every keyframe that a segment has ever had, and how they hang together. It is all that stays in memory of old ones."""
+"""Every keyframe that a segment has ever had, and how they hang together. Of old ones, no more stays in memory."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Moves = dict[int, tuple[np.ndarray, float]]  # a keyframe's new pose, and the fa
 
 @dataclass(slots=True, eq=False)
 class Stop:
-    """A keyframe. Those of a loaded map have negative numbers, and hold their place; the others go by their instants."""
+    """A keyframe. Those of a loaded map have negative numbers and hold their place; others go by their instants."""
 
     pose: np.ndarray  # map_from_rig
     reach: float  # the typical range of its scene

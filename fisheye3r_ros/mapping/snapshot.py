@@ -73,10 +73,12 @@ def restore(atlas: Atlas, model: Predictor, read: Callable[[str], bytes], resume
             signature = signature_of(model.signature(sight.picture.rgb))  # noqa: PLW2901
         atlas.index.add(place, signature)
     atlas.home = next((piece for piece in atlas.pieces if min(piece.graph.route.stops) < 0), None)
-    if not resume or not (run := index["run"]):
+    if not (run := index["run"]):
+        return None
+    atlas.rig.remembered = lenses = {name: described_lens(lens) for name, lens in run["lenses"].items()}
+    if not resume:
         return None
     atlas.resumed = run
-    lenses = {name: described_lens(lens) for name, lens in run["lenses"].items()}
     found = Estimate(lenses, {name: np.array(mount) for name, mount in run["mounts"].items()})
     atlas.rig.adopt(found, run["reach"])
     return Run(run["instant"], run["frames_before"], found)

@@ -35,7 +35,9 @@ class _Trail:
 
 
 class Tracker:
-    def __init__(self) -> None:
+    def __init__(self, window: int) -> None:
+        self.waiting = 0  # keyframes that the back end has not answered for
+        self._window = window
         self.estimate = Estimate()
         self._trails: dict[str, _Trail] = {}
         self._keyframes: deque[int] = deque(maxlen=TRACK_LIFE)
@@ -78,7 +80,7 @@ class Tracker:
         self._lone_keyframe = next(iter(estimate.poses.values())) if len(estimate.poses) == 1 else None
         placed = [shot for shot in self._recent if shot.instant in estimate.poses][-1:]
         pending = [shot for shot in self._recent if shot.instant > newest]
-        self._recent = placed + pending
+        self._recent, self.waiting = placed + pending, len(pending)
         fix = None
         for shot in pending if placed else ():
             fix = locate_keyframe(estimate, placed[-1], shot)
@@ -133,11 +135,9 @@ class Tracker:
         return estimate.sifted(matches, fix) if fix else matches, fix
 
     def _keyframe_due(self, shot: Shot, pictures: dict[str, Picture], lost: bool) -> bool:
-        if (
-            lost
-            or pictures.keys() - self._keyframe_tracks.keys()
-            or shot.instant - self._keyframes[-1] > KEYFRAME_INTERVAL
-        ):
+        if lost or pictures.keys() - self._keyframe_tracks.keys():
+            return True
+        if shot.instant - self._keyframes[-1] > KEYFRAME_INTERVAL and self.waiting < self._window - 1:
             return True
         # A camera without a mount is tracked unaided and unchecked, and needs short steps of its own.
         alone = [
@@ -166,6 +166,7 @@ class Tracker:
         self._keyframes.append(shot.instant)
         self._keyframe_tracks.update({camera: shot.tracks(camera) for camera in pictures})
         self._recent.append(shot)
+        self.waiting += 1
         if fix:
             add_keyframe(self.estimate, shot, fix)
 
