@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 # These start first, so that the short files can fill the gaps and both workers end together.
-LONGEST = ("test_accuracy", "test_distill_runs", "test_node_replay", "test_node_live", "test_parity", "test_mapper")
+LONGEST = ("accuracy", "distill_runs", "node_hall", "dense_recordings", "node_replay", "node_live", "parity", "mapper")
 
 
 def pytest_addoption(parser):
@@ -12,24 +12,24 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(items):
     slow = {item.path for item in items if item.get_closest_marker("slow")}
-    ranks = {name: rank for rank, name in enumerate(LONGEST)}
+    ranks = {f"test_{name}": rank for rank, name in enumerate(LONGEST)}
     items.sort(key=lambda item: (ranks.get(item.path.stem, len(ranks)), item.path not in slow))
 
 
-def _skipped_without_torch(node, report):
+def _skip_without_torch(node, outcome):
+    report = outcome.get_result()
     if node.config.getoption("--without-torch") and report.failed and "No module named 'torch'" in report.longreprtext:
         report.outcome, report.longrepr = "skipped", (str(node.path), 0, "needs torch")
-    return report
 
 
-@pytest.hookimpl(wrapper=True)
+@pytest.hookimpl(hookwrapper=True)
 def pytest_make_collect_report(collector):
-    return _skipped_without_torch(collector, (yield))
+    _skip_without_torch(collector, (yield))
 
 
-@pytest.hookimpl(wrapper=True)
+@pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item):
-    return _skipped_without_torch(item, (yield))
+    _skip_without_torch(item, (yield))
 
 
 def pytest_runtest_setup(item):
