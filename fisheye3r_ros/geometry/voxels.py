@@ -51,7 +51,7 @@ def _means(cloud: Cloud, weights: np.ndarray, size: float) -> tuple[Cloud, np.nd
     voxel[order] = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(cloud)))
     total = np.bincount(voxel, weights)
     points, colours = (
-        np.stack([np.bincount(voxel, column * weights) / total for column in values.T], 1, dtype=np.float32)
+        np.stack([np.bincount(voxel, column * weights) / total for column in values.T], 1).astype(np.float32)
         for values in (cloud.points, cloud.colours)
     )
     return Cloud(points, colours.round().astype(np.uint8), cloud.cameras[order[starts]]), total
