@@ -18,7 +18,10 @@ class Body:
         self._counts: np.ndarray = np.zeros((4, 1, 1))
 
     def learn(self, stayed: np.ndarray, changed: np.ndarray, passed: np.ndarray, lit: np.ndarray) -> bool:
-        """Count one step's evidence, on the grid of the image circle `lit`. Returns whether the mask has changed."""
+        """Count one step's evidence, on the grid of the image circle `lit`. Returns whether the mask has changed.
+
+        A cell has `stayed` where the scene would have moved, or has `changed`, or plainly shows the scene `passed`.
+        """
         self._counts = self._counts * (1 - 1 / MEMORY) + np.array([stayed, changed, passed, np.ones_like(stayed)])
         stayed, changed, passed, steps = self._counts
         known = np.zeros(lit.shape, bool) if self.mask is None else self.mask  # it outlasts a dark stretch

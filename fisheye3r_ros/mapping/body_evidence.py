@@ -18,9 +18,8 @@ NOISE = 2.0  # grey levels
 WINDOW = (5, 5)
 
 
-def body_evidence(earlier: View, later: View, camera: Camera) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The cells that stayed put though the scene would have moved, those that changed, and where the scene passed."""
-    assert camera.lit is not None
+def find_body(camera: Camera, earlier: View, later: View) -> bool:
+    """Teach the camera's body what this step shows. Returns whether its mask has changed."""
     lit, surface = cv2.erode(camera.lit, np.ones(WINDOW, np.uint8)), later.surface
     before, now = (_detail(view.surface.colours, lit.shape) for view in (earlier, later))
     # The body is near. A guess that anything else is near would turn far mountains into a body.
@@ -33,7 +32,8 @@ def body_evidence(earlier: View, later: View, camera: Camera) -> tuple[np.ndarra
     contrast = cv2.blur(np.abs(now), WINDOW)
     changed = inside & (contrast > NOISE / 2) & (in_place > 2 * ALIKE)
     stayed = inside & (contrast > NOISE) & traced & (in_place < ALIKE) & (moved > in_place + ALIKE)
-    return stayed, changed, changed & ((moved < ALIKE) | ~near)
+    passed = changed & ((moved < ALIKE) | ~near)  # unlike a reflection in the paint, which changes too
+    return camera.body.learn(stayed, changed, passed, camera.lit)
 
 
 def _detail(colours: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -47,8 +47,9 @@ class Camera:
         self.declared_fisheye = fisheye
         self.solved_lens: Lens | None = None  # once motion has tested it
         self.votes: list[float] = []  # the classifier's, on the first few keyframes
-        self.lit: np.ndarray | None = None  # a coarse grid: 1 where the lens forms an image
+        self.lit: np.ndarray = np.zeros((1, 1), np.uint8)  # a coarse grid: 1 where the lens forms an image
         self.body = Body()
+        self._hidden: dict[tuple[int, ...], tuple[object, object, np.ndarray]] = {}  # with the masks that made each
         self._brightest: np.ndarray | None = None
 
     @property
@@ -97,11 +98,14 @@ class Camera:
 
     def hidden(self, shape: tuple[int, ...]) -> np.ndarray:
         """The cells of a grid that the given mask or the vehicle's body covers, even in part."""
-        hidden = np.zeros(shape, bool)
-        for mask in (None if self.given_mask is None else ~self.given_mask, self.body.mask):
-            if mask is not None:
-                hidden |= cv2.resize(mask * np.uint8(255), shape[::-1], interpolation=cv2.INTER_AREA) > 0
-        return hidden
+        given, body, known = self.given_mask, self.body.mask, self._hidden.get(shape)
+        if not known or known[0] is not given or known[1] is not body:
+            hidden = np.zeros(shape, bool)
+            for mask in (None if given is None else np.logical_not(given), body):
+                if mask is not None:
+                    hidden |= cv2.resize(mask * np.uint8(255), shape[::-1], interpolation=cv2.INTER_AREA) > 0
+            known = self._hidden[shape] = given, body, hidden
+        return known[2]
 
     def masked(self, ranges: np.ndarray) -> np.ndarray:
         return np.where(self.hidden(ranges.shape), np.float32(np.nan), ranges)

@@ -1,4 +1,4 @@
-"""Judging a keyframe's points by the views around it, of any camera and any time."""
+"""Judging a keyframe's points by the views around it, of any camera and any lap."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ SAMPLE, WORTH_ASKING = 256, 0.02  # a view is asked about all points if it sees 
 class Witness:
     """A scan as far as it says where space is empty."""
 
+    stamp: int
     lens: Lens
     rig_from_camera: np.ndarray
     clearance: np.ndarray  # the least range around each cell of a coarser grid; zero where unknown
@@ -36,8 +37,8 @@ class Witness:
     def of(scan: Scan) -> Witness:
         least = cv2.erode(np.fmin(scan.ranges, np.inf), np.ones((3, 3), np.uint8))
         least[np.isnan(scan.ranges)] = 0
-        clearance = cv2.resize(least, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_NEAREST_EXACT)
-        return Witness(scan.lens, scan.rig_from_camera, clearance, scan.cell_angle, scan.checked)
+        clearance = cv2.resize(least, (least.shape[1] // 2, least.shape[0] // 2), interpolation=cv2.INTER_NEAREST_EXACT)
+        return Witness(scan.stamp, scan.lens, scan.rig_from_camera, clearance, scan.cell_angle, scan.checked)
 
     @property
     def points(self) -> np.ndarray:
@@ -57,14 +58,20 @@ class Witness:
         return seen, seen & (distances < (1 - THROUGH) * clearance), coarseness
 
 
-def surviving(points: np.ndarray, cell_sizes: np.ndarray, views: Iterable[tuple[Witness, np.ndarray]]) -> np.ndarray:
-    """The indices of the points that no view sees through or shows better. Each comes with the way into its frame."""
+def surviving(
+    points: np.ndarray, cell_sizes: np.ndarray, views: Iterable[tuple[Witness, np.ndarray, bool]]
+) -> np.ndarray:
+    """The indices of the points that no view sees through or shows better.
+
+    Each view comes with the way into its frame, and with whether it is recent enough for its empty space to count.
+    """
     planes = np.array([*points.T, np.ones(len(points)), cell_sizes], np.float32)
     index, doubted = np.arange(len(points)), np.zeros(len(points), bool)
-    for witness, camera_from_points in views:
+    for witness, camera_from_points, recent in views:
         sample = planes[:, :: 1 + len(index) // SAMPLE]
         if len(index) and witness.judge(sample, camera_from_points)[0].mean() > WORTH_ASKING:
             seen, through, coarseness = witness.judge(planes, camera_from_points)
-            keep = np.flatnonzero(~((seen & (coarseness < FINER)) | (through & (doubted | (coarseness < PEER)))))
+            better, through = seen & ~through & (coarseness < FINER), through & recent
+            keep = np.flatnonzero(~(better | (through & (doubted | (coarseness < PEER)))))
             planes, index, doubted = planes.take(keep, 1), index.take(keep), (doubted | through).take(keep)
     return index

@@ -8,13 +8,13 @@ import cv2
 import numpy as np
 
 from fisheye3r_ros.geometry.transforms import length
+from fisheye3r_ros.mapping.surface import RELIEF
 from fisheye3r_ros.mapping.view import View, cells_of, looked_up
 
 AGREEMENT = 0.04  # share of the range
 RIG_AGREEMENT = 0.15  # the same where only a rig's short baselines have measured it
 STEEPEST = 0.08  # change of log range per cell; more is the slope that a network draws between two surfaces
 FLATTEST = 0.25  # deviation of log range
-FITTING = 0.08  # a misfit at which the tracks bear out even a flat prediction
 FURTHEST = 12  # times the picture's median range
 
 
@@ -43,10 +43,19 @@ def confirmed(view: View, others: Sequence[View], moved: bool) -> np.ndarray:
 
 def _plausible(view: View) -> np.ndarray:
     surface = view.surface
-    steepness = cv2.morphologyEx(np.log(surface.inverse_range), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) / 2
-    keep = surface.valid & (steepness < STEEPEST) & (surface.inverse_range * FURTHEST > surface.typical)
-    sound = not surface.refuted and (surface.misfit < FITTING or _has_relief(view))
+    heights = np.abs(view.rays @ view.map_from_camera[2, :3].astype(np.float32)) / surface.inverse_range
+    level = _steepness(np.fmax(heights, 1e-9)) < STEEPEST / 2  # far ground is steep in range, but not in height
+    keep = (
+        surface.valid
+        & (level | (_steepness(surface.inverse_range) < STEEPEST))
+        & (surface.inverse_range * FURTHEST > surface.typical)
+    )
+    sound = not surface.refuted and (surface.misfit < RELIEF or _has_relief(view))  # tracks may bear out flatness
     return keep & np.isfinite(view.rays[..., 0]) & sound
+
+
+def _steepness(values: np.ndarray) -> np.ndarray:
+    return cv2.morphologyEx(np.log(values), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) / 2
 
 
 def _has_relief(view: View) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from fisheye3r_ros.mapping.results import DepthImage, Placement
 from fisheye3r_ros.mapping.survey import Survey
 
-SOURCES = 3  # scans that make one image; each fills the holes of those nearer in time
+SOURCES = 4  # scans that make one image; each fills the holes of those nearer in time
 SOUGHT = 12  # keyframes on either side among which they are sought
 BEHIND = 1.15  # times the least range around a hole
 

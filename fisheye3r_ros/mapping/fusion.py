@@ -11,7 +11,7 @@ from fisheye3r_ros.config import MappingConfig
 from fisheye3r_ros.geometry.cloud import Cloud
 from fisheye3r_ros.geometry.transforms import length
 from fisheye3r_ros.geometry.voxels import fused, fused_on_disk
-from fisheye3r_ros.mapping.body_evidence import body_evidence
+from fisheye3r_ros.mapping.body_evidence import find_body
 from fisheye3r_ros.mapping.carving import Witness
 from fisheye3r_ros.mapping.depth_images import depth_images
 from fisheye3r_ros.mapping.graph import Graph
@@ -33,6 +33,7 @@ class Fusion:
 
     def __init__(self, graph: Graph, config: MappingConfig) -> None:
         self._graph, self._config = graph, config
+        self._observed: dict[str, int] = {}  # the end of each camera's last step that was searched for the body
         self._begin()
 
     def observe(self, shots: Sequence[Shot]) -> None:
@@ -41,9 +42,10 @@ class Fusion:
         for shot in shots if self._config.refine else ():
             for name in self._scanner.cameras(shot):
                 camera, (before, _) = self._graph.rig.cameras[name], self._scanner.sides(shot, name)
-                if before and camera.lit is not None:
-                    earlier, later = self._scanner.view(before[0], name), self._scanner.view(shot, name)
-                    if camera.body.learn(*body_evidence(earlier, later, camera), camera.lit):
+                # No stretch counts twice, or a long wait would turn one step's chance likenesses into a body.
+                if before and before[0].instant >= self._observed.get(name, 0):
+                    self._observed[name] = shot.instant
+                    if find_body(camera, self._scanner.view(before[0], name), self._scanner.view(shot, name)):
                         self.moved(False)
 
     def moved(self, redo: bool) -> None:

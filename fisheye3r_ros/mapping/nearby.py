@@ -47,7 +47,7 @@ class Nearby(Generic[Part]):
             self.drop(keyframe)
 
     def parts(self, survey: Survey, limit: int) -> dict[int, Part]:
-        """Those nearest to the newest keyframe, until their lengths add up to `limit`."""
+        """Those nearest to the newest keyframe, until their lengths add up to `limit`. Oldest first."""
         entries: dict[int, _Entry[Part]] = {}
         made = loaded = total = 0
         for keyframe in survey.nearest(max(survey.active or survey.poses), KEYFRAMES):
@@ -64,7 +64,7 @@ class Nearby(Generic[Part]):
         for keyframe in sorted(filter(unheard.get, unheard), key=lambda k: -unheard[k])[: RENEWED + made]:
             entries[keyframe] = self._entry(survey, keyframe)
         self._entries = entries
-        return {keyframe: entry.part for keyframe, entry in entries.items()}
+        return {keyframe: entries[keyframe].part for keyframe in sorted(entries)}
 
     def _entry(self, survey: Survey, keyframe: int) -> _Entry[Part]:
         neighbours = frozenset(survey.nearest(keyframe, NEIGHBOURS))

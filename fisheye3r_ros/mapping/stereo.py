@@ -17,7 +17,7 @@ WIDE = np.linspace(-0.6, 0.6, 21, dtype=np.float32)
 NARROW = np.linspace(-0.06, 0.06, 5, dtype=np.float32)
 CONTRAST = 40  # grey levels of a texture's deviation, and the most that a mismatch costs
 STEP, JUMP = 14, 60  # what neighbours pay for shifts that are one apart, or more
-DOUBT, UNSEEN = 3, 20  # the cost of leaving the network's range by a factor of e; the same where no picture helps
+DOUBT = 3  # the cost of leaving the network's range by a factor of e
 BEST_SHARE = 0.35  # the extra say of the picture that fits best, since the others may have something in the way
 
 
@@ -27,7 +27,7 @@ def sharpened(view: View, others: Sequence[View]) -> np.ndarray:
     if not others:
         return nearness
     costs = _costs(view, others, halved(nearness), WIDE)
-    costs = (costs + np.where(costs.any(0), DOUBT, UNSEEN) * np.abs(WIDE)[:, None, None]).round().astype(np.int16)
+    costs = (costs + DOUBT * np.abs(WIDE)[:, None, None]).round().astype(np.int16)
     costs = _along_columns(costs) + _along_columns(costs.swapaxes(1, 2)).swapaxes(1, 2)
     nearness = nearness * np.exp(resized(cv2.medianBlur(_cheapest(costs, WIDE), 3), nearness.shape))
 

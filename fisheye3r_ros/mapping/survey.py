@@ -19,6 +19,7 @@ from fisheye3r_ros.mapping.scanner import Scanner
 
 SPOT = 0.15  # in median ranges; of the retired keyframes that face one way in such a cube, the newest stands for all
 WITNESS_RANKS = np.unique(np.geomspace(1, 96, 24).round().astype(int)) - 1  # the nearest keyframes, then ever fewer
+OUTDATED = 10**10  # ns; what a view that much older saw through may have been put there since
 KEPT_WITNESSES = 160  # keyframes
 SAMPLE = 16  # keyframes that give the median range
 UNKNOWN_CAMERA = 255  # the index of a loaded map's camera that this rig lacks
@@ -73,9 +74,14 @@ class Survey:
     def surviving(self, keyframe: int, points: np.ndarray, cell_sizes: np.ndarray) -> np.ndarray:
         """The indices of a keyframe's points that the views around it neither see through nor show better."""
         near = self.nearest(keyframe, WITNESS_RANKS[-1] + 1)
-        views = self.views([near[rank] for rank in WITNESS_RANKS if rank < len(near)])
-        checked = ((witness, np.linalg.solve(pose, self.poses[keyframe])) for witness, pose in views if witness.checked)
-        return surviving(points, cell_sizes, checked)
+        own, stamp = self.poses[keyframe], next(self.views([keyframe]))[0].stamp
+        views = (
+            (witness, np.linalg.solve(pose, own), other > keyframe or abs(witness.stamp - stamp) < OUTDATED)
+            for other in (near[rank] for rank in WITNESS_RANKS if rank < len(near))
+            for witness, pose in self.views([other])
+            if witness.checked
+        )
+        return surviving(points, cell_sizes, views)
 
     def views(self, keyframes: Sequence[int]) -> Iterator[tuple[Witness, np.ndarray]]:
         """Their witnesses, each with its map_from_camera."""

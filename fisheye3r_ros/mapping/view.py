@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -36,10 +37,12 @@ class View:
 
 def cells_of(points: np.ndarray, lens: Lens, shape: tuple[int, ...]) -> np.ndarray:
     """Where points lie in a grid of that shape over the lens's image."""
-    cells = lens.project(points).astype(np.float32, copy=False)
-    for axis, factor in enumerate((shape[1] / lens.width, shape[0] / lens.height)):
-        cells[..., axis] = cells[..., axis] * factor + (factor - 1) / 2
-    return np.minimum(np.fmax(cells, NOWHERE, out=cells), -NOWHERE, out=cells)
+    return np.fmax(_grid_lens(lens, shape[0], shape[1]).project(points), NOWHERE, dtype=np.float32)
+
+
+@lru_cache(64)
+def _grid_lens(lens: Lens, rows: int, columns: int) -> Lens:
+    return lens.resized(columns, rows)
 
 
 def looked_up(grid: np.ndarray, cells: np.ndarray) -> np.ndarray:
