@@ -26,7 +26,8 @@ from fisheye3r_ros.mapping.wheels import map_from_odom
 ALIKE = 0.3  # of two signatures
 CANDIDATES = 2  # old pictures that are tried for a keyframe
 SHORTLIST = 40
-LOOP_SLACK, BRIDGE_SLACK = DRIFT / 4, 0.03
+BRIDGE_SLACK = 0.03
+SHIFTED = 0.01  # radians of parallax and turn, from which a correction shows in the cloud
 WORST_DRIFT = (0.2, 0.08)  # in position and in heading, as shares of the way travelled and turned
 LONGEST_BRIDGE = 120 * 10**9  # ns of blindness that odometry is trusted for
 
@@ -159,28 +160,27 @@ class Atlas:
         if graph.metric and owner.graph.metric:
             sighting = replace(sighting, ratio=1.0)
         motion = stretched(invert(sighting.old_rig) @ graph.estimate.poses[new], sighting.ratio)
-        tie = Tie(old, new, LOOP_SLACK, motion, sighting.ratio)
+        tie = Tie(old, new, sighting.slack, motion, sighting.ratio)
         if owner is not piece:
             self._merge(piece, owner, tie)
             return True
 
-        stop = graph.route.stops[old]
-        large = parallax(invert(stop.pose) @ sighting.old_rig, stop.reach) + abs(np.log(tie.ratio)) / 3 > SAME_POSE
+        stop, pose = graph.route.stops[old], graph.estimate.poses[new]
+        gap = parallax(invert(stop.pose) @ sighting.old_rig, stop.reach) + abs(np.log(tie.ratio)) / 3
+        large = gap > SAME_POSE + 3 * tie.slack
         lately = [shot.instant for shot in graph.keyframes[-WIDE:]]
         if large or old < lately[0]:  # a nearer one is just a look back, and a stretch driven again is one loop
             piece.loops += self._last_loop not in lately
             self._last_loop = new
         # The ratio is that of two rough depth maps, and is believed only where the scale has plainly drifted.
-        graph.move(
-            graph.route.relaxed(graph.metric, tie if large else replace(tie, ratio=1.0), None if large else WIDE)
-        )
-        tracked = next((shot for shot in graph.shots if shot.instant == old), None)
-        if tracked:
+        closing, count = (tie, None) if large else (replace(tie, ratio=1.0), WIDE)
+        graph.move(graph.route.relaxed(graph.metric, closing, count))
+        if tracked := next((shot for shot in graph.shots if shot.instant == old), None):
             tracked.matches = tracked.matches + lacking(sighting.matches, tracked, sighting.sight.camera)
-        graph.route.ties.append(Tie(old, new, DRIFT, None if tracked else motion))
-        if large:
+        graph.route.ties.append(Tie(old, new, max(tie.slack, DRIFT), None if tracked else motion))
+        if moved := large or parallax(invert(pose) @ graph.estimate.poses[new], stop.reach) > SHIFTED:
             piece.fusion.moved(False)
-        return large
+        return moved
 
     def _merge(self, piece: Piece, other: Piece, tie: Tie) -> None:
         """The growing piece takes the other in. The older of the two keeps its frame, and a metric one its unit."""

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fisheye3r_ros.geometry.transforms import invert, stretched
+from fisheye3r_ros.geometry.transforms import invert, length, stretched
 from fisheye3r_ros.mapping.estimate import Estimate
 from fisheye3r_ros.mapping.linking import link
 from fisheye3r_ros.mapping.pairing import pair_up, sight_of
 from fisheye3r_ros.mapping.places import Sight
-from fisheye3r_ros.mapping.route import parallax
+from fisheye3r_ros.mapping.route import DRIFT, WELL_TRACKED, parallax
 from fisheye3r_ros.mapping.surface import spread
 from fisheye3r_ros.mapping.tracks import Matches, Shot
 
@@ -32,6 +32,7 @@ class Sighting:
     pose: np.ndarray  # of the old camera, in the new keyframe's map
     ratio: float  # the old lengths over the new
     matches: list[Matches]
+    slack: float  # see `Tie`
 
     @property
     def old_rig(self) -> np.ndarray:
@@ -58,7 +59,10 @@ def sighted(estimate: Estimate, shot: Shot, sight: Sight, guess: np.ndarray) -> 
     if spread(logs) > SAME_SHAPE:
         return None
     matches = [replace(inliers, camera=sight.camera) for inliers in fix.inliers]
-    return Sighting(shot, sight, fix.pose, float(np.exp(np.median(logs))), matches)
+    # From far off, only distant landmarks are shared, and they say little of how far.
+    apart = float(length(fix.pose[:3, 3] - estimate.poses[shot.instant][:3, 3])) / (shot.reach or 1)
+    slack = DRIFT * (0.25 + 3 * apart) * (WELL_TRACKED / fix.support) ** 0.5
+    return Sighting(shot, sight, fix.pose, float(np.exp(np.median(logs))), matches, slack)
 
 
 def recognised(estimate: Estimate, shot: Shot, camera: str, sight: Sight) -> Sighting | None:
