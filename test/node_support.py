@@ -90,13 +90,14 @@ class Probe(Node):
         self.process = subprocess.Popen(command, stdout=self._log, stderr=subprocess.STDOUT, cwd=self.folder)
 
     def log(self):
-        return os.pread(self._log.fileno(), 1 << 20, 0).decode()
+        return os.pread(self._log.fileno(), 1 << 20, 0).decode() if self.process else ""
 
     def wait(self, condition):
         deadline = time.monotonic() + PATIENCE
         while not (result := condition()):
             assert time.monotonic() < deadline, f"Timed out. The node said:\n{self.log()}"
-            assert self.process.poll() is None or condition(), f"The node ended. It said:\n{self.log()}"
+            ended = self.process and self.process.poll() is not None
+            assert not ended or condition(), f"The node ended. It said:\n{self.log()}"
             self.spinner.spin_once(timeout_sec=0.05)
         return result
 
@@ -104,7 +105,8 @@ class Probe(Node):
         """The node's exit status, once it has ended and its last messages are taken."""
         if stop:
             self.process.send_signal(stop)
-        self.wait(lambda: self.process.poll() is not None)
+        while self.process.poll() is None:  # a long replay may take any time, as long as it says how far it is
+            self.wait(lambda said=self.log(): self.process.poll() is not None or self.log() != said)  # noqa: B008
         count = -1
         while count < (count := sum(map(len, self.heard.values()))):
             self.spinner.spin_once(timeout_sec=0.1)

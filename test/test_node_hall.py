@@ -85,10 +85,10 @@ def test_the_blackout_is_reported_and_leaves_the_map_in_one_piece(hall, lap):
     assert not dark.intersection(map(stamp_of, probe.heard["odometry"]))
 
 
-def test_the_path_follows_the_closed_loop(hall, lap):
+def test_the_path_holds_both_sides_of_the_blackout_as_the_map_has_them(hall, lap):
     probe = lap[0]
     path = {stamp_of(p): rigid_pose(p.pose.position, p.pose.orientation) for p in probe.heard["path"][-1].poses}
-    assert int(probe.status("mapping")["loops"]) > 0
+    assert (min(path), max(path)) == (hall.views[0].stamp, hall.views[-1].stamp)
     assert distances(path, true_bases(hall)[0]).max() < 0.15
 
 

@@ -137,7 +137,7 @@ def test_map_saver_writes_what_the_node_publishes(robot, tmp_path):
     for package in ("cv_bridge", "sensor_msgs_py", "tf_transformations"):
         pytest.importorskip(package, reason=f"map_saver needs the ROS package {package}")
     probe = robot.probe
-    no_torch = "import sys; sys.modules['torch'] = None; from fisheye3r_ros.nodes.map_saver import main; exit(main())"
+    no_torch = "import sys; from fisheye3r_ros.nodes.map_saver import main; sys.exit(main() or 'torch' in sys.modules)"
     saver = subprocess.Popen([sys.executable, "-c", no_torch, "--ros-args", "-p", f"output_dir:={tmp_path}"])
     mounts = [transform_message("base_link", f"{c}_optical", 0, mount) for c, mount in SCENE.mounts.items()]
     timer = probe.create_timer(0.2, lambda: robot.static.publish(TFMessage(transforms=mounts)))

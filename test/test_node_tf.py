@@ -1,9 +1,15 @@
 """The rules by which the map joins a robot's TF tree, on poses worked by hand."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 pytest.importorskip("rclpy", reason="needs ROS 2")
+
+from nav_msgs.msg import Odometry, Path
+from node_support import probing
+from rclpy.lifecycle import LifecycleNode
 
 from fisheye3r_ros.config import NodeConfig
 from fisheye3r_ros.formats.messages import stamp_of
@@ -12,6 +18,7 @@ from fisheye3r_ros.geometry.transforms import from_step
 from fisheye3r_ros.mapping.results import Placement
 from fisheye3r_ros.nodes.attachment import Attachment
 from fisheye3r_ros.nodes.messages import transform_message
+from fisheye3r_ros.nodes.poses import PoseOutput
 
 
 def at(x, y=0, yaw=0):
@@ -166,3 +173,21 @@ def test_odom_frame_makes_it_wait_for_the_odometry():
     assert "odom_frame" in attachment.problem()
     attachment.hear(link("odom", "base_link", 2, at(1)), False)
     assert told(attachment.place([seen("left", 2, at(5, 1))])) == [("map", "odom", 2, 4, 0)]
+
+
+def test_when_a_loop_moves_the_map_the_path_follows_and_the_velocity_does_not():
+    with probing() as probe:
+        node, state = LifecycleNode("poses", context=probe.context), SimpleNamespace(metric=True, segment=0)
+        paths, odometry = probe.listen(Path, "/poses/path"), probe.listen(Odometry, "/poses/odometry", 10)
+        poses = PoseOutput(node, NodeConfig(), robot(odometry=False))
+        node.trigger_configure()
+        node.trigger_activate()
+        probe.wait(lambda: all(p.get_subscription_count() for p in node.publishers if p.topic.startswith("~/")))
+        poses.publish([seen("left", second, at(second, 1)) for second in (1, 2, 3)], state)
+        poses.move_path([seen("right", 1, at(1, -1)), seen("left", 3, at(2.5, 1))], state)
+        poses.publish([seen("left", 4, at(3.5, 1)), seen("left", 5, np.full((4, 4), np.nan))], state)
+        poses.publish_path()
+        probe.wait(lambda: paths and len(odometry) == 4)
+        node.destroy_node()
+    assert [pose.pose.position.x for pose in paths[-1].poses] == [1, 2.5, 3.5]
+    assert [message.twist.twist.linear.x for message in odometry] == [0, 1, 1, 1]

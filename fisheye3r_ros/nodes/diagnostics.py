@@ -128,6 +128,8 @@ class Diagnostics:
             return OK, "Waiting for the first window."
         if mapper.lost or not mapper.localised:
             return WARN, "Tracking is lost, so no new pose is published."
+        if self._pipeline.behind:
+            return WARN, "The network does not keep up, so fewer frames are tracked. Move slower, or use a GPU."
         if not mapper.metric:
             return OK, "Tracking. The map is not metric."
         return OK, f"Tracking, in metres. The scale is from {SCALES[mapper.scale_source]}."

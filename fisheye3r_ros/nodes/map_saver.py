@@ -40,7 +40,7 @@ from fisheye3r_ros.nodes.subscription import LATCHED, resolve_topic, subscribe_s
 
 DEFAULTS = {"source": "/fisheye3r", "output_dir": "fisheye3r_map", "overwrite": False, "follow": False}
 PATIENCE = 30.0  # seconds that the other node may take to be found, and to answer
-STRAGGLERS = 3.0  # seconds for the topics that a map may lack, once the map is here
+STRAGGLERS = 10.0  # seconds for the topics that a map may lack. Fast DDS takes three to send a lost message again.
 
 
 def pose_matrix(pose: Any) -> np.ndarray:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from nav_msgs.msg import OccupancyGrid
 from rclpy.lifecycle import LifecycleNode
+from rclpy.publisher import PublisherEventCallbacks
 from rclpy.qos_overriding_options import QoSOverridingOptions
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2
 from std_msgs.msg import Header
@@ -47,12 +48,13 @@ class _Feed:
     publishers: Sequence[Any]
     compose: Callable[[Mapper, _Labels], Post]
     period: float = 0.0
-    stale: bool = False  # stays set while nobody listens, so a late subscriber gets the present state
     due: float = 0.0
+    current: set[Any] = field(default_factory=set)  # the publishers that have latched the present state
 
     @property
-    def owed(self) -> bool:
-        return self.stale and any(publisher.get_subscription_count() for publisher in self.publishers)
+    def owed(self) -> set[Any]:
+        """One that had no subscriber is left behind, and catches up when it gets one."""
+        return {p for p in self.publishers if p not in self.current and p.get_subscription_count()}
 
 
 class MapTopics:
@@ -60,7 +62,9 @@ class MapTopics:
 
     def __init__(self, node: LifecycleNode, config: NodeConfig, cameras: Sequence[str], attachment: Attachment) -> None:
         def latched(kind: type, topic: str, **options: Any) -> Any:
-            return node.create_lifecycle_publisher(kind, f"~/{topic}", LATCHED, **options)
+            # This QoS suits every subscriber, and rclpy would poll each publisher for mismatches at every callback.
+            quiet = PublisherEventCallbacks(use_default_callbacks=False)
+            return node.create_lifecycle_publisher(kind, f"~/{topic}", LATCHED, event_callbacks=quiet, **options)
 
         self._config, self._attachment = config, attachment
         self.stamp = 0  # of the newest window
@@ -92,7 +96,7 @@ class MapTopics:
 
     def outdate(self) -> None:
         for feed in self._feeds:
-            feed.stale = True
+            feed.current.clear()
 
     def extend(self, extension: Extension) -> None:
         self.stamp = extension.stamp
@@ -103,8 +107,8 @@ class MapTopics:
     def next_job(self, mapper: Mapper) -> Callable[[], Post] | None:
         """Work for the network's thread, if any is due. Its result is for `publish`."""
         for feed in self._feeds:
-            if time.monotonic() >= feed.due and feed.owed:
-                feed.stale = False
+            if time.monotonic() >= feed.due and (owed := feed.owed):
+                feed.current |= owed
                 return partial(_compose, feed, mapper, self._labels())
         return None
 

@@ -25,6 +25,7 @@ from fisheye3r_ros.nodes.process import explain
 from fisheye3r_ros.nodes.worker import Worker
 
 Result = TypeVar("Result")
+SLACK = 4  # keyframes beyond a window that may wait for the network before frames are thinned out
 
 
 @dataclass
@@ -60,17 +61,20 @@ class _Step(NamedTuple):
 class Pipeline:
     """All methods are for the executor's thread. `advance` gives each free worker its most urgent job."""
 
-    def __init__(self, node: Node, mapper: Mapper, poses: PoseOutput, topics: MapTopics, lossless: bool) -> None:
+    def __init__(
+        self, node: Node, mapper: Mapper, poses: PoseOutput, topics: MapTopics, window: int, lossless: bool
+    ) -> None:
         self._logger, self._poses, self.topics, self._lossless = node.get_logger(), poses, topics, lossless
         self._tracker, self._network = Worker(node, "tracking"), Worker(node, "network")
         self._requests: deque[tuple[Callable[[], Any], Callable[[Future[Any]], None]]] = deque()
-        self._closing = False
+        self._window, self._closing = window, False
         self.restart(mapper)
 
     def restart(self, mapper: Mapper) -> None:
         """Go on with another mapper. What the workers still do for the old one is thrown away."""
         self.run = Run(mapper)
         self._waiting: list[Moment] = []
+        self._admitted = 0
         self._window_may_be_due = self._draining = False
         self.topics.restart()
 
@@ -83,14 +87,23 @@ class Pipeline:
     def published(self) -> bool:
         return self.idle and not self.topics.owed
 
+    @property
+    def behind(self) -> int:
+        """By how many keyframes the network does not keep up."""
+        return max(self.run.mapper.waiting_keyframes - self._window - SLACK, 0)
+
     def offer(self, moments: list[Moment]) -> None:
         """New instants take the place of those that still wait."""
+        self.run.first, self.run.last = self.run.first or moments[0].stamp, moments[-1].stamp
         if not self._lossless:
+            if self.run.last - self._admitted < self._spacing():
+                self.run.dropped += len(moments)
+                return
+            self._admitted = self.run.last
             self.run.dropped += len(self._waiting)
             self._waiting = []
         self._waiting += moments
         self._draining = False
-        self.run.first, self.run.last = self.run.first or moments[0].stamp, moments[-1].stamp
         self.advance()
 
     def drain(self) -> None:
@@ -133,6 +146,10 @@ class Pipeline:
             self._network.finish()
         self._tracker.close()
         self._network.close()
+
+    def _spacing(self) -> float:
+        """Nanoseconds between tracked instants. Doubling it with the backlog bounds memory, and frees the CPU."""
+        return 50e6 * 2 ** (self.behind / 2) if self.behind else 0
 
     def _start(self, worker: Worker, job: Callable[[], Result], then: Callable[[Result], None]) -> None:
         run = self.run

@@ -66,7 +66,8 @@ class Session:
         self.odometry = OdometryInput(node, config.input.odometry, attachment.history, self._on_odometry)
         self.map_topics = MapTopics(node, config.node, list(topics), attachment)
         self._model, self._tokens_setting = _load_model(config.model), config.model.tokens
-        self.pipeline = Pipeline(node, self._new_mapper(), self.poses, self.map_topics, lossless=not live)
+        window = config.mapping.window
+        self.pipeline = Pipeline(node, self._new_mapper(), self.poses, self.map_topics, window, lossless=not live)
         self._keeper = Keeper(node, self._model)
         self._diagnostics = Diagnostics(node, config, self._model, self.rig, self.odometry, self.pipeline, self.poses)
         steady = Clock(clock_type=ClockType.STEADY_TIME)  # simulated time may stand still
