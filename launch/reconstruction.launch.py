@@ -18,10 +18,13 @@ CONFIG = Path(get_package_share_directory("fisheye3r_ros"), "config")
 PARAMETERS = {
     "image_topics": "Image or CompressedImage topics, separated by commas.",
     "calibration": "ROS camera YAML, a folder of them, or a Kalibr camchain.",
+    "odometry": "An Odometry topic, or 'none'. By default, the TF tree's.",
+    "load_map": "A saved map to localise in and to extend.",
     "backbone": "auto, compact, mapanything, vggt (non-commercial) or pi3 (non-commercial).",
     "tokens": "Calibration token file, or 'none'.",
     "output_dir": "The folder that the map is saved in.",
     "overwrite": "Replace another map in output_dir.",
+    "autostart": "false waits for a lifecycle manager.",
 }
 
 
@@ -44,7 +47,7 @@ def nodes(context: LaunchContext) -> list[Node]:
         parameters=[source for source in (config, parameters | clock) if source],
         additional_env={profile: os.environ.get(profile, str(CONFIG / "fastdds.xml"))},
         output="screen",
-        sigterm_timeout="30",  # it finishes the network pass in hand
+        sigterm_timeout="600",  # it saves the map, and a large one takes minutes
     )
     if not rviz:
         return [mapping]
