@@ -124,6 +124,8 @@ def test_bad_frames_cost_only_themselves(robot):
     robot.shoot(damaged=True)
     robot.probe.wait(lambda: "does not fit its 100 bytes" in robot.probe.log())
     robot.shoot(stamp=0)
+    robot.shoot(stamp=robot.clock - SECOND // 2)
+    assert robot.probe.status("camera left")["out_of_order"] == "1"
     robot.shoot(stamp=SECOND)  # one stray stamp is no rewind
     stamp = robot.get_placed()
     assert np.allclose(robot.probe.links()["map", "front_optical"][stamp][:3, 3], 0, atol=0.02)

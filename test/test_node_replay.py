@@ -13,9 +13,10 @@ from scipy.spatial import KDTree
 pytest.importorskip("rclpy", reason="needs ROS 2")
 
 from nav_msgs.msg import OccupancyGrid, Odometry
-from node_support import assert_close, drive, probing, read_cloud, recorded, recorded_tf, replay, true_bases
+from node_support import TYPES, assert_close, drive, probing, read_cloud, recorded, recorded_tf, replay, true_bases
 from rclpy.qos import QoSProfile
 from rclpy.serialization import serialize_message
+from recordings import compressed_image, encoded, video_message
 from sensor_msgs.msg import CameraInfo, Image
 from visualization_msgs.msg import MarkerArray
 
@@ -247,6 +248,26 @@ def test_a_bag_with_a_damaged_message_and_a_rewind_is_mapped_up_to_it(tmp_path):
     assert [report["cameras"][camera]["placed"] for camera in CAMERAS] == [9, 9, 9]
     assert f"Damaged messages on {topic} were left out." in report["warnings"]
     assert any("jumps back" in warning for warning in report["warnings"])
+
+
+@pytest.mark.slow
+def test_unstamped_images_and_video_at_different_rates_are_dated_by_the_simulated_clock(tmp_path):
+    scene = drive(5)
+    records = [record for record in recorded(scene) if "image" not in record[0]]
+    messages = []
+    for view in scene.views:
+        if view.camera == "front":
+            ((_, packet),) = encoded([view.image()], "libx264")
+            messages.append(("/front/image_raw/foxglove", view.stamp, video_message("foxglove", "h264", packet, 0)))
+        elif view.camera == "left" or view.index % 2:
+            image = compressed_image(view.image()[..., ::-1], stamp=0)
+            messages.append((f"/{view.camera}/image_raw/compressed", view.stamp, image))
+    records += [(topic, at, m.__msgtype__, TYPES.serialize_cdr(m, m.__msgtype__)) for topic, at, m in messages]
+    with probing() as probe:
+        frames = ",".join(f"{camera}_optical" for camera in CAMERAS)
+        report = replay(probe, tmp_path, records, use_arrival_time=True, camera_frames=frames)
+    assert [report["cameras"][camera]["placed"] for camera in CAMERAS] == [5, 5, 2]
+    assert_close(probe.links()["map", "base_link"], dict(list(BASES.items())[:5]), metres=0.05 * DISTANCE, degrees=2)
 
 
 @pytest.mark.slow

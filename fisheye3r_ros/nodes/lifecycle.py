@@ -80,7 +80,7 @@ class ManagedNode(LifecycleNode, Generic[AnySession]):
             session.close()
             self._destroy_entities()
 
-    def _entities(self) -> dict[Any, Callable[[Any], bool]]:
+    def _entities(self) -> dict[Any, Any]:
         """Each with the method that destroys it. /clock is rclpy's, which subscribes whenever use_sim_time is set."""
         return {
             **dict.fromkeys(self.publishers, self.destroy_lifecycle_publisher),

@@ -30,10 +30,9 @@ def rectify(depth: DepthImage, lens: Lens) -> Rectified:
     pixels = np.nan_to_num(lens.project(rays), nan=-2).astype(np.float32)
     ranges = depth.range.astype(np.float32)
     nearest, smooth = (
-        cv2.remap(ranges, pixels, None, kind, borderValue=np.nan)  # type: ignore[call-overload]
-        for kind in (cv2.INTER_NEAREST, cv2.INTER_LINEAR)
+        cv2.remap(ranges, pixels, None, kind, borderValue=np.nan) for kind in (cv2.INTER_NEAREST, cv2.INTER_LINEAR)
     )
     # Interpolating across an edge would hang points in the air between two surfaces.
     ranges = np.where(np.abs(smooth - nearest) < SAME_SURFACE * nearest, smooth, nearest)
-    image = None if depth.image is None else cv2.remap(depth.image, pixels, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
+    image = None if depth.image is None else cv2.remap(depth.image, pixels, None, cv2.INTER_LINEAR)
     return Rectified(pinhole, (ranges * rays[..., 2]).astype(np.float32), image)

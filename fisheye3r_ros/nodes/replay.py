@@ -41,6 +41,7 @@ class Player:
 
     def __init__(self, bag: Bag, node: ReconstructionNode) -> None:
         self._bag, self._logger, self._session = bag, node.get_logger(), node.start()
+        self._now = node.get_clock().now
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(node)
         self._cameras = dict(zip(self._session.topics.values(), self._session.rig.cameras, strict=True))
@@ -106,6 +107,8 @@ class Player:
         camera = self._cameras[topic]
         before = camera.received
         self._clock.publish(Clock(clock=time_message(recorded)))
+        if self._session.config.input.use_arrival_time:
+            self._await("/clock", lambda: self._now().nanoseconds == recorded)
         if self._publish(topic, data):
             self._await(f"an image on {topic}", lambda: camera.received > before)
             self._spin_until(lambda: self._session.pipeline.idle)

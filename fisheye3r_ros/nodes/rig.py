@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Mapping
 
@@ -84,7 +83,8 @@ class Rig:
 
     def _synchronize(self) -> None:
         names, tolerance = [camera.name for camera in self.cameras], self._config.mapping.sync_tolerance
-        self.synchronizer = Synchronizer[Shot](names, tolerance, give_up=PATIENCE if self.live else math.inf)
+        waits = {"give_up": PATIENCE} if self.live else {"patience": PATIENCE}  # a recording is in no hurry
+        self.synchronizer = Synchronizer[Shot](names, tolerance, **waits)
         self._late: dict[str, int] = {}
 
     def _sending(self) -> list[str]:

@@ -33,7 +33,7 @@ def resolve_topic(node: Node, topic: str) -> str:
 def message_class(name: str) -> type:
     """Of a name such as sensor_msgs/msg/Image. The video types are in packages that a robot may lack."""
     package, _, kind = name.split("/")
-    return getattr(import_module(f"{package}.msg"), kind)  # type: ignore[no-any-return]
+    return getattr(import_module(f"{package}.msg"), kind)
 
 
 class _Offer(NamedTuple):
