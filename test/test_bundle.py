@@ -70,7 +70,9 @@ def test_poses_rig_and_lenses_are_recovered_despite_wrong_matches(seed):
 def test_the_gradient_is_that_of_the_cost():
     rng, seen, truth = make_scene(0, noise=0.5)
     state, beliefs = disturbed(rng, truth, 0.02)
-    bundle = Bundle(seen, beliefs, state)
+    lags = from_step(rng.normal(0, 0.001, (len(seen.pairs), 2, 6)))
+    strides = [(i, i + 1, 1.01 * length(truth.poses[i + 1, :3, 3] - truth.poses[i, :3, 3]), 0.003) for i in range(3)]
+    bundle = Bundle(replace(seen, lags=lags), replace(beliefs, strides=strides), state)
     equations = bundle.linearise(state)
     gradient, split = np.r_[equations.shared_gradient, equations.scalar_gradient], len(equations.shared)
     scales = np.r_[np.diag(equations.shared), equations.scalars] ** -0.5

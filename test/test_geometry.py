@@ -1,24 +1,15 @@
-from copy import copy
-
 import numpy as np
 import pytest
 
-from fisheye3r_ros.geometry.cloud import Cloud
-from fisheye3r_ros.geometry.consensus import ground_normal, relative_poses
+from fisheye3r_ros.geometry.consensus import ground_plane, relative_poses
 from fisheye3r_ros.geometry.grids import bilinear, nearest, spread_over
 from fisheye3r_ros.geometry.lens import pixel_grid
 from fisheye3r_ros.geometry.transforms import adjoint, fit_similarity, from_step, invert, length, to_step, transform
-from fisheye3r_ros.geometry.voxels import VoxelMap
 
 
 @pytest.fixture(params=range(5))
 def rng(request):
     return np.random.default_rng(request.param)
-
-
-def cloud_of(points, grey=100, camera=0):
-    points = np.array(points, np.float32)
-    return Cloud(points, np.full((len(points), 3), grey, np.uint8), np.full(len(points), camera, np.uint8))
 
 
 def test_the_adjoint_moves_a_step_to_the_other_side(rng):
@@ -47,30 +38,8 @@ def test_the_ground_is_told_from_a_wall_and_a_larger_table(rng):
     flat[:500, 2], flat[500:1100, 2], flat[1100:, 0] = -1.5, -0.7, 3
     tilt = from_step(np.array([0, 0, 0, 0.3, -0.2, 0]))
     flat[500:1100] = transform(from_step(np.array([0, 0, 0, 0.1, 0, 0])), flat[500:1100])
-    np.testing.assert_allclose(
-        ground_normal(transform(tilt, flat), np.array([0, 0, 1.0]), 0.03), tilt[:3, 2], atol=0.01
-    )
-
-
-def test_voxels_average_their_points_over_several_clouds():
-    voxels = VoxelMap(1.0, 100)
-    voxels.add(cloud_of([[0.1, 0.1, 0.1], [0.2, 0.2, 0.2], [-0.5, 0, 0]], grey=30, camera=1))
-    before = copy(voxels)
-    voxels.add(cloud_of([[0.9, 0.9, 0.9]], grey=120, camera=2))
-    voxels.add(Cloud())
-    cloud = voxels.cloud()
-    np.testing.assert_allclose(cloud.points, [[0.4, 0.4, 0.4], [-0.5, 0, 0]], atol=1e-6)
-    assert cloud.colours[:, 0].tolist() == [60, 30]
-    assert cloud.cameras.tolist() == [1, 1]
-    assert before.cloud().colours[:, 0].tolist() == [30, 30]
-
-
-def test_a_full_voxel_map_coarsens_and_still_covers_everything(rng):
-    voxels = VoxelMap(0.05, 2000)
-    for start in range(0, 50, 5):
-        voxels.add(cloud_of(rng.uniform((start, 0, 0), (start + 5, 5, 0), (5000, 3))))
-        assert len(voxels.cloud()) <= 2000
-    assert np.histogram(voxels.cloud().points[:, 0], 10, (0, 50))[0].min() > 50
+    normal, height = ground_plane(transform(tilt, flat), np.array([0, 0, 1.0]), 0.03)
+    np.testing.assert_allclose([*normal, height], [*tilt[:3, 2], 1.5], atol=0.01)
 
 
 def test_sampling_follows_the_pixel_convention(rng):

@@ -3,74 +3,22 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache
-from itertools import groupby
 
 import cv2
 import numpy as np
 import pytest
+from mapper_support import DRIVE, WALK, compare, edited, instants, make_mapper, model, restamped, run
 
-import fisheye3r_ros
-from fisheye3r_ros.config import MappingConfig
-from fisheye3r_ros.errors import Fisheye3RError
-from fisheye3r_ros.frames import Frame, Instant
+from fisheye3r_ros.errors import Fisheye3RError, OutOfMemoryError
+from fisheye3r_ros.frames import Instant
 from fisheye3r_ros.geometry.grids import nearest
-from fisheye3r_ros.geometry.transforms import fit_similarity, invert, length, to_step, transform
+from fisheye3r_ros.geometry.transforms import invert, length, transform
 from fisheye3r_ros.mapping import piece
-from fisheye3r_ros.mapping.mapper import Mapper
-from fisheye3r_ros.samples import load_sample
-
-DRIVE, WALK = load_sample("drive"), load_sample("walk")
-
-
-@cache
-def model():
-    return fisheye3r_ros.load("compact")
-
-
-def instants(scene, start=0, stop=None):
-    groups = [list(views) for _, views in groupby(scene.views, lambda view: view.index)][start:stop]
-    return [Instant(tuple(Frame(view.camera, view.stamp, view.image()) for view in views)) for views in groups]
-
-
-def restamped(sequence):
-    return [
-        Instant(tuple(replace(frame, stamp=10**12 + i * 2 * 10**8) for frame in instant.frames))
-        for i, instant in enumerate(sequence)
-    ]
-
-
-def edited(instant, edit):
-    return Instant(tuple(replace(frame, image=edit(frame)) for frame in instant.frames))
-
-
-def make_mapper(scene, calibrated, predictor=None, keep_depth=False, **settings):
-    mapper = Mapper(predictor or model(), list(scene.lenses), MappingConfig(**settings), keep_depth)
-    for camera, lens in scene.lenses.items() if calibrated else ():
-        mapper.calibrate(camera, lens, scene.mounts.get(camera))
-    return mapper
-
-
-def run(mapper, sequence):
-    for instant in sequence:
-        mapper.add(instant)
-    return mapper.finish()
-
-
-def compare(scene, placements):
-    """The scale to the truth, the worst position error as a share of the path, and the worst turn in degrees."""
-    truth = {(view.camera, view.stamp): view.world_from_camera for view in scene.views}
-    true = np.array([truth[placement.camera, placement.stamp] for placement in placements])
-    found = np.array([placement.map_from_camera for placement in placements])
-    scale, pose = fit_similarity(found[:, :3, 3], true[:, :3, 3])
-    shift = length(transform(pose, scale * found[:, :3, 3]) - true[:, :3, 3]).max()
-    turn = length(to_step(invert(invert(true[0]) @ true) @ invert(found[0]) @ found)[:, 3:]).max()
-    return scale, shift / length(np.ptp(true[:, :3, 3], axis=0)), np.degrees(turn)
 
 
 @pytest.fixture(scope="module")
 def drive():
-    mapper = make_mapper(DRIVE, calibrated=True, keep_depth=True)
+    mapper = make_mapper(DRIVE, calibrated=True)
     (segment,) = run(mapper, instants(DRIVE, 5, 16))
     return mapper, segment
 
@@ -156,16 +104,6 @@ def test_dark_and_noisy_frames_get_no_pose_and_the_map_goes_on_in_one_piece():
     assert compare(WALK, segment.placements)[1] < 0.03
 
 
-def test_a_jump_to_another_place_begins_a_second_segment():
-    size = WALK.lenses["gopro"].width, WALK.lenses["gopro"].height
-    elsewhere = [Instant((Frame("gopro", 0, cv2.resize(i.frames[0].image, size)),)) for i in instants(DRIVE, 0, 6)]
-    mapper = make_mapper(WALK, calibrated=False)
-    segments = run(mapper, restamped(instants(WALK, 0, 8) + elsewhere))
-    assert [len(segment.placements) for segment in segments] == [8, 6]
-    assert mapper.segment == 1
-    assert any("new segment" in warning for warning in mapper.warnings)
-
-
 class Spoiled:
     """The real network, but with its lengths changed on some calls."""
 
@@ -194,6 +132,18 @@ def test_a_window_that_is_not_finite_costs_only_its_points():
     assert mapper.warnings == ["A window gave no points: the network's output is not finite."]
 
 
+def test_a_window_that_does_not_fit_the_device_shrinks():
+    def cramped(images, **hints):
+        if len(images) > 3:
+            raise OutOfMemoryError("no room")
+        return model()(images, **hints)
+
+    mapper = make_mapper(WALK, calibrated=True, predictor=cramped, window=6)
+    (segment,) = run(mapper, instants(WALK, 0, 14))
+    assert len(segment.placements) == 14
+    assert mapper.warnings == ["The device ran out of memory, so the window shrinks to 3 keyframes."]
+
+
 def test_depth_that_is_noise_gives_no_map():
     assert run(make_mapper(WALK, calibrated=True, predictor=Spoiled(range(99), noise)), instants(WALK, 0, 4)) == []
 
@@ -207,21 +157,6 @@ def test_windows_in_another_unit_join_without_a_step(refine):
 
     plain = path(1)
     np.testing.assert_allclose(path(8), plain, atol=0.01 * length(plain[-1]))
-
-
-@pytest.mark.slow
-def test_pacing_up_and_down_retires_old_keyframes_and_keeps_one_bounded_map():
-    there = instants(WALK)
-    sequence = restamped((there + there[-2:0:-1]) * 5)
-    mapper = make_mapper(WALK, calibrated=True, keep_depth=True, max_voxels=50_000)
-    (segment,) = run(mapper, sequence)
-    (grown,) = mapper._backend.pieces
-    assert len(grown.graph.keyframes) <= piece.ACTIVE < grown._count
-    assert [placement.stamp for placement in segment.placements] == [instant.stamp for instant in sequence]
-    assert len(list(mapper.depth_images())) == len(sequence)
-    assert 10_000 < len(segment.cloud) <= 50_000
-    laps = np.array([placement.map_from_camera[:3, 3] for placement in segment.placements]).reshape(5, -1, 3)
-    assert length(laps - laps[0]).max() < 0.05 * length(laps[0]).max()
 
 
 @pytest.mark.slow

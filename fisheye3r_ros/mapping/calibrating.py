@@ -18,7 +18,7 @@ from fisheye3r_ros.mapping.tracks import Matches, Shot
 
 DISPUTED, ROUGH_MOUNT = np.radians([3, 30])
 LINKED = 100  # matches between two cameras
-RELIEF, BETTER = 0.9, 0.7  # shares of the tracks' error under which a trial fits better, and plainly so
+RELIEF = 0.9  # share of the tracks' error under which a trial plainly fits better
 
 
 def drop_false_links(graph: Graph) -> bool:
@@ -90,22 +90,22 @@ def drop_false_lenses(graph: Graph) -> bool:
     trial = estimate.copy()
     after = before = trial.adjust(tracks, free, 1)
     trial.lenses |= {name: as_kannala_brandt(as_equidistant(estimate.lenses[name])) for name in given}
-    for _ in range(3):  # each round frees the lenses further from the given ones
+    for _ in range(6):  # each round frees the lenses further from the given ones
         last, after = (
             after,
             trial.adjust(tracks, free, 4, rig.lens_priors | {name: trial.lenses[name] for name in given}),
         )
-        if all(_error(after, name) > RELIEF * _error(last, name) for name in given):
+        if all(_error(after, name) > 0.98 * _error(last, name) for name in given):
             break
     false = [
         name
         for name in given
-        if _error(after, name) < BETTER * _error(before, name)
+        if _error(after, name) < RELIEF * _error(before, name)
         and _angle_between(estimate.lenses[name], trial.lenses[name]) > DISPUTED
     ]
     for name in false:
         rig.cameras[name].doubted = True
-        rig.cameras[name].solved_lens = rig.lens_priors[name] = trial.lenses[name]
+        rig.lens_priors[name] = trial.lenses[name]
     if false:
         trial.lenses |= {name: estimate.lenses[name] for name in given if name not in false}
         _adopt(graph, trial)

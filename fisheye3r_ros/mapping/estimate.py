@@ -33,6 +33,7 @@ class Landmarks:
     inverse_range: np.ndarray
     information: np.ndarray  # inverse variances, from matches alone
     guess: np.ndarray  # the network's or the neighbours'; its shape counts, its scale does not
+    spread: float = GUESS_SPREAD
 
     @staticmethod
     def guessed(inverse_range: np.ndarray) -> Landmarks:
@@ -44,7 +45,7 @@ class Landmarks:
         order = np.argsort(ratios := self.inverse_range / (self.guess + 1e-9))
         scale = ratios[order[np.searchsorted(np.cumsum(weights[order]), weights.sum() / 2)]]
         mean = self.guess * (scale or 1)
-        return mean, (GUESS_SPREAD * (mean + 0.3 * mean.mean() + 1e-6)) ** -2
+        return mean, (self.spread * (mean + 0.3 * mean.mean() + 1e-6)) ** -2
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,8 @@ class Estimate:
         self.landmarks = dict(self.landmarks)
         for host, old in self.landmarks.items():
             if host.instant in moves and (factor := moves[host.instant][1]) != 1:
-                self.landmarks[host] = Landmarks(old.inverse_range / factor, old.information * factor**2, old.guess)
+                nearness, information = old.inverse_range / factor, old.information * factor**2
+                self.landmarks[host] = replace(old, inverse_range=nearness, information=information)
 
     def usable(self, tracks: Sequence[Matches]) -> list[Matches]:
         return [
@@ -273,7 +275,7 @@ class _Problem:
     def landmarks(self, state: Unknowns, information: np.ndarray) -> dict[Corners, Landmarks]:
         parts = np.split(np.array([state.inverse_ranges, information]), np.cumsum(self._sizes)[:-1], axis=1)
         return {
-            host: Landmarks(part[0], part[1], old.guess)
+            host: replace(old, inverse_range=part[0], information=part[1])
             for (host, old), part in zip(self.hosts.items(), parts, strict=True)
         }
 

@@ -19,13 +19,10 @@ CHANCE = 0.15  # share of the landmarks that seem to be found in a picture that 
 WORTH_TRYING = 12  # landmarks that should be in view
 
 
-def tracked_share(count: int, before: Shot) -> float:
-    return count / max(1, sum(min(sum(map(len, before.tracks(camera))), CELLS) for camera in before.stamps))
-
-
 def is_sure(fix: Fix | None, before: Shot) -> bool:
     """A wrong translation still explains the far landmarks, so only a fair share of them all settles a pose."""
-    return fix is not None and tracked_share(fix.support, before) >= SURE
+    landmarks = sum(min(sum(map(len, before.tracks(camera))), CELLS) for camera in before.stamps)
+    return fix is not None and fix.support >= SURE * landmarks
 
 
 def locate_keyframe(estimate: Estimate, before: Shot, shot: Shot, proposed: np.ndarray | None = None) -> Fix | None:

@@ -108,7 +108,7 @@ def _vote(model: Predictor, pictures: Sequence[tuple[Camera, Picture]]) -> None:
     undecided = [
         (camera, picture)
         for camera, picture in pictures
-        if camera.declared_fisheye is None and not camera.given_lens and len(camera.votes) < VOTES
+        if camera.declared_fisheye is None and not camera.lens and len(camera.votes) < VOTES
     ]
     if undecided:
         votes = model.fisheye_probability([picture.rgb for _, picture in undecided])

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from fisheye3r_ros.geometry.transforms import invert
 from fisheye3r_ros.mapping.estimate import Estimate, Fix
-from fisheye3r_ros.mapping.linking import is_sure, locate_keyframe, retraced, tracked_share
+from fisheye3r_ros.mapping.features import CELLS
+from fisheye3r_ros.mapping.linking import SURE, is_sure, locate_keyframe, retraced
 from fisheye3r_ros.mapping.pairing import pair_up, sight_of
 from fisheye3r_ros.mapping.tracks import Matches, Shot
 
-SMALL_STEP = 0.4  # share of the landmarks that tracking carries over one
+SMALL_STEP = 0.3  # share of the landmarks that tracking carries over one
 RECOGNISED = 80  # descriptor matches past which no more pictures are asked
 ASKED = 3  # keyframes, of the latest and again of the most alike
+VAGUE = 3.0
 DISTINCT = 4  # followed patches that one descriptor match is worth: a patch also fits the next window in a row
 
 
@@ -24,16 +27,18 @@ def locate(
     """From its tracks, else by retracing from a guess. After a large step, descriptors have a say too."""
     before = keyframes[-1]
     fix = locate_keyframe(estimate, before, shot, proposed)
-    tracked = sum(map(len, estimate.usable(shot.matches)))
-    if not is_sure(fix, before) or tracked_share(tracked, before) < SMALL_STEP:
-        described, guess = _recognise(estimate, keyframes, shot)
+    if fix and after_a_gap and fix.support < SURE * CELLS:  # one corridor is enough like the next for a few patches
+        fix = None
+    if not is_sure(fix, before) or shot.survival < SMALL_STEP:
+        described, guess = _recognise(estimate, keyframes, shot, after_a_gap)
         hosts = {matches.host for matches in described}
         fixes = [estimate.locate(fix.inliers + described, fix.pose) or fix] if fix else []
         if guess is not None:
-            followed = retraced(estimate, before, shot, guess)
-            fixes.append(estimate.locate(followed + described, guess) or estimate.locate(described, guess))
-        elif after_a_gap and not is_sure(fix, before):  # one corridor is enough like the next for a few patches
-            return None
+            found = estimate.locate(described, guess)
+            for _ in range(2):  # far patches are found under a rough pose, and lead to the near ones
+                found = estimate.locate(retraced(estimate, before, shot, guess) + described, guess) or found
+                guess = found.pose if found else guess
+            fixes.append(found)
         fix = max(
             filter(None, fixes),
             key=lambda fix: sum(len(m) * (DISTINCT if m.host in hosts else 1) for m in fix.inliers),
@@ -44,7 +49,9 @@ def locate(
     return fix
 
 
-def _recognise(estimate: Estimate, keyframes: Sequence[Shot], shot: Shot) -> tuple[list[Matches], np.ndarray | None]:
+def _recognise(
+    estimate: Estimate, keyframes: Sequence[Shot], shot: Shot, wary: bool
+) -> tuple[list[Matches], np.ndarray | None]:
     """Descriptor matches with earlier keyframes, which get hosts for them, and the pose that most of them give."""
     matches: list[Matches] = []
     guesses = {}
@@ -54,10 +61,13 @@ def _recognise(estimate: Estimate, keyframes: Sequence[Shot], shot: Shot) -> tup
         for camera in sorted(shot.surfaces.keys() & estimate.mounts.keys()):
             old, new = sight_of(estimate, source, camera), sight_of(estimate, shot, camera)
             pair = old and new and pair_up(old, new)
-            # Of many old keyframes, one will match a little by chance.
-            if pair and pair.support > (RECOGNISED / 2 if source in alike else 0):
+            # Where nothing says that two pictures overlap, a few matches are chance.
+            if pair and pair.support > (RECOGNISED / 2 if wary or source in alike else 0):
                 source.corners = [*source.corners, *pair.landmarks]
-                estimate.landmarks.update(pair.landmarks)
+                # Their many guessed ranges must not outvote the few measured ones on how long the step was.
+                estimate.landmarks.update(
+                    {host: replace(found, spread=VAGUE) for host, found in pair.landmarks.items()}
+                )
                 matches += pair.inliers
                 map_from_camera = estimate.map_from_camera(camera, source.instant) @ pair.pose
                 guesses[pair.support] = map_from_camera @ invert(estimate.mounts[camera])

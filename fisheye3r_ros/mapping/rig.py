@@ -162,7 +162,7 @@ class Rig:
         old = self.remembered.get(name)
         if old and (old.width, old.height) == (lens.width, lens.height) and abs(np.log(old.focal / lens.fx)) < FAR_OFF:
             self.lens_priors[name] = lens_unknowns.as_kannala_brandt(as_equidistant(old))
-        if len(guesses) == 1:
+        if len(guesses) == 1 and not self.cameras[name].doubted:
             estimate.lenses[name] = self.lens_priors[name]
 
 

@@ -163,6 +163,8 @@ class Tracker:
             return
         shot.keyframe, shot.pictures = True, pictures
         shot.introduces_camera = bool(pictures.keys() - self._keyframe_tracks.keys())
+        before = sum(len(matches) for camera in pictures for matches in self._keyframe_tracks.get(camera, ()))
+        shot.survival = sum(map(len, shot.matches)) / max(before, 1)
         self._keyframes.append(shot.instant)
         self._keyframe_tracks.update({camera: shot.tracks(camera) for camera in pictures})
         self._recent.append(shot)
