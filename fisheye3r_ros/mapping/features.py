@@ -31,7 +31,7 @@ def detect(picture: Picture, taken: np.ndarray) -> np.ndarray:
     return pixels[first[first >= 0]].astype(float)
 
 
-@lru_cache(32)
+@lru_cache(96)
 def grid_rays(lens: Lens, rows: int, columns: int) -> np.ndarray:
     return lens.rays(rows, columns).astype(np.float32)
 

@@ -14,7 +14,7 @@ from fisheye3r_ros.mapping.linking import SURE, is_sure, locate_keyframe, retrac
 from fisheye3r_ros.mapping.pairing import pair_up, sight_of
 from fisheye3r_ros.mapping.tracks import Matches, Shot
 
-SMALL_STEP = 0.3  # share of the landmarks that tracking carries over one
+SMALL_STEP = 0.4  # share of the landmarks that tracking carries over one
 RECOGNISED = 80  # descriptor matches past which no more pictures are asked
 ASKED = 3  # keyframes, of the latest and again of the most alike
 VAGUE = 3.0
