@@ -53,7 +53,9 @@ def distill(
         folder = work_folder(config, inputs, f"{fingerprint(network)} {given and given.digest()}")
         (folder / FRAMES).mkdir(parents=True, exist_ok=True)
         try:
-            course, held_out = _course(_footage(config, inputs, model, folder, report), config.distill, model, folder)
+            course, held_out = course_of(
+                footage_of(config, inputs, model, folder, report), config.distill, model, folder
+            )
         except Fisheye3RError:
             if not (folder / CHECKPOINT).exists():
                 shutil.rmtree(folder, ignore_errors=True)
@@ -104,7 +106,7 @@ def distill(
     )
 
 
-def _footage(config: Distillation, inputs: Inputs, model: Model, folder: Path, report: Report) -> list[Footage]:
+def footage_of(config: Distillation, inputs: Inputs, model: Model, folder: Path, report: Report) -> list[Footage]:
     predictor, total, footage = as_predictor(model), sum(found.count for found, _ in inputs.values()), []
     for index, (path, (recording, labels)) in enumerate(inputs.items()):
         logger.info("Reading %s", path)
@@ -121,7 +123,9 @@ def _footage(config: Distillation, inputs: Inputs, model: Model, folder: Path, r
     return footage
 
 
-def _course(footage: Sequence[Footage], config: DistillConfig, model: Model, folder: Path) -> tuple[Course, list[Clip]]:
+def course_of(
+    footage: Sequence[Footage], config: DistillConfig, model: Model, folder: Path
+) -> tuple[Course, list[Clip]]:
     """What the scheme learns from, and the clips that it never sees: real fisheye ones, if there are any."""
     wide = [clip for part in footage for clip in part.wide]
     held_out = hold_out([part.wide if wide else part.perspective for part in footage])
