@@ -8,7 +8,7 @@ import numpy as np
 SIGHTINGS, SHARE = 3, 0.5  # a cell must have stayed put in that many steps, and in that share of all steps
 ODDS = 3  # and that many times as often as it has changed
 MEMORY = 200  # steps
-MARGIN = 0.02  # of the image's diagonal
+GAP = 0.02  # of the image's diagonal; twice that may lie between parts of the body, and between it and the rim
 SMALLEST = 0.003  # share of the image, for a part of the body and for a change of the mask
 
 
@@ -36,8 +36,8 @@ class Body:
 
 def _outline(fixed: np.ndarray, scene: np.ndarray, lit: np.ndarray) -> np.ndarray:
     """What stays put at the rim of the image, with the blank or glossy parts between it and the rim, and a margin."""
-    margin = round(MARGIN * np.hypot(*lit.shape))
-    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * margin + 1,) * 2)
+    gap = round(GAP * np.hypot(*lit.shape))
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * gap + 1,) * 2)
     # The body reaches into the image from outside. A car that drives ahead at the same speed does not.
     count, parts = cv2.connectedComponents(cv2.dilate(fixed.view(np.uint8), disc))
     rim = cv2.erode(lit, disc, borderValue=(0,)) == 0
@@ -51,4 +51,4 @@ def _outline(fixed: np.ndarray, scene: np.ndarray, lit: np.ndarray) -> np.ndarra
     scene_beyond = np.cumsum(spokes[:, ::-1, 1], 1)[:, ::-1] > 2
     covered = np.maximum.accumulate(spokes[..., 0] * ~scene_beyond, 1)
     filled = cv2.warpPolar(covered, lit.shape[::-1], centre, radius, cv2.WARP_FILL_OUTLIERS | cv2.WARP_INVERSE_MAP)
-    return cv2.dilate(filled | fixed, disc) > 0
+    return cv2.dilate(cv2.morphologyEx(filled | fixed, cv2.MORPH_CLOSE, disc), np.ones((5, 5), np.uint8)) > 0

@@ -11,7 +11,7 @@ import numpy as np
 from fisheye3r_ros.config import MAX_CAMERAS, MappingConfig
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.frames import Frame
-from fisheye3r_ros.geometry.grids import Size, shrunk
+from fisheye3r_ros.geometry.grids import Size, resized, shrunk
 from fisheye3r_ros.geometry.lens import Equirectangular, Lens
 from fisheye3r_ros.mapping.body import Body
 from fisheye3r_ros.mapping.results import CameraSummary
@@ -19,6 +19,7 @@ from fisheye3r_ros.mapping.results import CameraSummary
 MIN_SIDE = 48
 WORKING_AREA = 410_000  # pixels; larger images are shrunk, so tolerances in pixels mean the same for every camera
 FOOTPRINT_AREA = 20_000
+RIM = np.ones((5, 5), np.uint8)  # no corner is tracked this close to the edge of the image circle
 UNLIT = 24  # grey level that the outside of an image circle stays under
 
 
@@ -47,7 +48,7 @@ class Camera:
         self.declared_fisheye = fisheye
         self.solved_lens: Lens | None = None  # once motion has tested it
         self.votes: list[float] = []  # the classifier's, on the first few keyframes
-        self.lit: np.ndarray = np.zeros((1, 1), np.uint8)  # a coarse grid: 1 where the lens forms an image
+        self.lit: np.ndarray = np.ones((1, 1), np.uint8)  # a coarse grid: 1 where the lens forms an image
         self.body = Body()
         self._hidden: dict[tuple[int, ...], tuple[object, object, np.ndarray]] = {}  # with the masks that made each
         self._brightest: np.ndarray | None = None
@@ -108,7 +109,9 @@ class Camera:
         return known[2]
 
     def masked(self, ranges: np.ndarray) -> np.ndarray:
-        return np.where(self.hidden(ranges.shape), np.float32(np.nan), ranges)
+        """Without what is hidden, or outside the image circle."""
+        circle = resized(cv2.dilate(self.lit, RIM), ranges.shape) > 0
+        return np.where(circle & ~self.hidden(ranges.shape), ranges, np.float32(np.nan))
 
     def _image_circle(self, grey: np.ndarray) -> np.ndarray:
         """The convex hull of all that has ever been lit: dark things inside the image circle stay in."""
@@ -118,7 +121,7 @@ class Camera:
         lit = cv2.findNonZero((self._brightest > min(UNLIT, self._brightest.mean() / 2)).astype(np.uint8))
         if lit is not None:
             cv2.fillConvexPoly(hull, cv2.convexHull(lit), (1,))
-        return cv2.erode(hull, np.ones((5, 5), np.uint8))
+        return cv2.erode(hull, RIM)
 
 
 def make_cameras(names: Sequence[str], config: MappingConfig) -> dict[str, Camera]:

@@ -33,7 +33,7 @@ def depth_images(survey: Survey, placements: Iterable[Placement], segment: int) 
                 motion = np.linalg.solve(placement.map_from_camera, survey.poses[keyframe] @ scan.rig_from_camera)
                 ranges = scan.seen_from(motion) if ranges is None else _filled(ranges, scan.seen_from(motion))
         if ranges is not None:
-            ranges = survey.masked(placement.camera, ranges)
+            ranges = survey.masked(placement.camera, _patched(ranges))
             yield DepthImage(placement.camera, placement.stamp, segment, ranges, image)
 
 
@@ -41,3 +41,11 @@ def _filled(ranges: np.ndarray, spare: np.ndarray) -> np.ndarray:
     """Holes gather along outlines, where another view shows what lies behind. So nothing is filled in from far back."""
     nearest = cv2.erode(np.fmin(ranges, np.inf), np.ones((13, 13), np.uint8))
     return np.where(np.isnan(ranges) & (spare / BEHIND < nearest), spare, ranges)
+
+
+def _patched(ranges: np.ndarray) -> np.ndarray:
+    """With the pinholes in smooth surfaces closed."""
+    known, window = np.isfinite(ranges), np.ones((5, 5), np.uint8)
+    nearest, furthest = cv2.erode(np.fmin(ranges, np.inf), window), cv2.dilate(np.fmax(ranges, 0), window)
+    enclosed = cv2.morphologyEx(known.view(np.uint8), cv2.MORPH_CLOSE, window) > 0
+    return np.where(~known & enclosed & (furthest / BEHIND < nearest), (nearest + furthest) / 2, ranges)
