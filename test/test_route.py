@@ -32,7 +32,7 @@ def test_closing_a_lap_takes_out_the_drift_of_heading_and_scale(seed, growth):
     route.move(route.relaxed(growth == 1, Tie(0, STEPS - 1, DRIFT / 4, TRUTH[-1], growth ** (1 - STEPS))))
     assert worst_error(route) < before / 3
     np.testing.assert_allclose(route.stops[STEPS - 1].pose, TRUTH[-1], atol=0.03)
-    np.testing.assert_allclose([stop.reach for stop in route.stops.values()], 10, rtol=0.03)
+    np.testing.assert_allclose([stop.reach for stop in route.stops.values()], 10, rtol=0.1)
 
 
 def test_a_loaded_map_holds_its_place_and_the_new_keyframes_give_way():

@@ -8,6 +8,7 @@ from mapper_support import DRIVE, compare, instants, model, run
 
 from fisheye3r_ros.config import MappingConfig
 from fisheye3r_ros.geometry.transforms import from_step, invert, stretched
+from fisheye3r_ros.mapping import piece
 from fisheye3r_ros.mapping.mapper import Mapper
 
 ODOM_FROM_WORLD = from_step(np.array([5, -3, 0, 0, 0, 2]))
@@ -61,3 +62,19 @@ def test_odometry_joins_the_two_sides_of_a_blackout(mounted):
     assert scale == pytest.approx(1, rel=0.05 if mounted else 0.15)
     assert shift < (0.01 if mounted else 0.06)
     assert turn < (1 if mounted else 15)
+
+
+@pytest.mark.slow
+def test_mounts_that_come_after_keyframes_have_left_memory_still_give_one_true_map(monkeypatch):
+    monkeypatch.setattr(piece, "ACTIVE", 4)
+    monkeypatch.setattr(piece, "BATCH", 1)
+    cameras = ["front", "left"]
+    mapper, sequence = mapper_of(cameras, mounted=False), [replace(i, odometry=None) for i in driven(cameras, 4)]
+    for instant in sequence[:11]:
+        mapper.add(instant)
+    for camera in cameras:
+        mapper.calibrate(camera, mount=DRIVE.mounts[camera])
+    (segment,) = run(mapper, sequence[11:])
+    scale, shift, turn = compare(DRIVE, segment.placements)
+    assert (segment.scale_source, scale) == ("rig", pytest.approx(1, rel=0.05))
+    assert (shift < 0.02, turn < 1) == (True, True)

@@ -46,7 +46,6 @@ class Atlas:
         self.pieces: list[Piece] = []
         self.growing: Piece | None = None
         self.home: Piece | None = None  # the segment that the growing one has to join before its poses mean anything
-        self.resumed: object = None  # where a resumed run took its recording up, as the snapshot said it
         self._config = config
         self._bridgehead: _Bridgehead | None = None
         self._origins = 0
@@ -77,23 +76,13 @@ class Atlas:
         piece.origin, self._origins = self._origins, self._origins + 1
         self.pieces.append(piece)
 
-    def begin(self, piece: Piece) -> None:
+    def begin(self, piece: Piece, hurried: bool) -> None:
         """From now on this one grows."""
         if old := self.growing:
-            keyframes, start = old.graph.keyframes[-WIDE:], piece.graph.shots[0]
-            last, frame = keyframes[-1].instant, map_from_odom(old.graph, keyframes)
-            if not self.home:
-                self.home = old
-                if frame is not None:
-                    self._bridgehead = _Bridgehead(last, invert(old.graph.estimate.poses[last]) @ frame)
-            if start.odometry is None or (
-                self._bridgehead and start.instant - self._bridgehead.keyframe > LONGEST_BRIDGE
-            ):
-                self._bridgehead = None
-            if not self._bridgehead and min(self.home.graph.route.stops) >= 0:  # only a loaded map is worth waiting for
-                self.home = None
+            start = piece.graph.shots[0]
             self._losses.append((self._origins, start.instant))
-            old.close()
+            self._wait_for(self.home or old, start)
+            old.close(hurried)
         self.add(piece)
         self.growing = piece
 
@@ -105,6 +94,19 @@ class Atlas:
             if sighting := self._find(piece, shot, thorough=adrift or shot is seen[-1]):
                 moved |= self._close(piece, sighting)
         return self._bridge(piece) or moved
+
+    def owner(self, keyframe: int) -> Piece:
+        return next(piece for piece in reversed(self.pieces) if keyframe in piece.graph.route.stops)
+
+    def _wait_for(self, home: Piece, start: Shot) -> None:
+        """Tracking was lost. The old frame is worth waiting for if odometry leads back to it, or if it was loaded."""
+        graph, keyframes = home.graph, home.graph.keyframes[-WIDE:]
+        if (frame := map_from_odom(graph, keyframes)) is not None:
+            last = keyframes[-1].instant
+            self._bridgehead = _Bridgehead(last, invert(graph.estimate.poses[last]) @ frame)
+        if self._bridgehead and (start.odometry is None or start.instant - self._bridgehead.keyframe > LONGEST_BRIDGE):
+            self._bridgehead = None
+        self.home = home if self._bridgehead or min(graph.route.stops) < 0 else None
 
     def _find(self, piece: Piece, shot: Shot, thorough: bool) -> Sighting | None:
         """Look where the map expects an old picture, which is cheap; if `thorough`, also wherever drift may lead."""
@@ -157,7 +159,7 @@ class Atlas:
     def _close(self, piece: Piece, sighting: Sighting) -> bool:
         graph, old, new = piece.graph, sighting.sight.keyframe, sighting.shot.instant
         owner = self.owner(old)
-        if graph.metric and owner.graph.metric:
+        if graph.scale_is_held and owner.graph.metric:
             sighting = replace(sighting, ratio=1.0)
         motion = stretched(invert(sighting.old_rig) @ graph.estimate.poses[new], sighting.ratio)
         tie = Tie(old, new, sighting.slack, motion, sighting.ratio)
@@ -174,7 +176,7 @@ class Atlas:
             self._last_loop = new
         # The ratio is that of two rough depth maps, and is believed only where the scale has plainly drifted.
         closing, count = (tie, None) if large else (replace(tie, ratio=1.0), WIDE)
-        graph.move(graph.route.relaxed(graph.metric, closing, count))
+        graph.move(graph.route.relaxed(graph.scale_is_held, closing, count))
         if tracked := next((shot for shot in graph.shots if shot.instant == old), None):
             tracked.matches = tracked.matches + lacking(sighting.matches, tracked, sighting.sight.camera)
         graph.route.ties.append(Tie(old, new, max(tie.slack, DRIFT), None if tracked else motion))
@@ -216,6 +218,3 @@ class Atlas:
         motion = head.rig_from_odom @ invert(frame) @ graph.estimate.poses[first]
         self._merge(piece, self.home, Tie(head.keyframe, first, BRIDGE_SLACK, motion))
         return True
-
-    def owner(self, keyframe: int) -> Piece:
-        return next(piece for piece in reversed(self.pieces) if keyframe in piece.graph.route.stops)

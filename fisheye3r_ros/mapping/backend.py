@@ -11,8 +11,9 @@ from fisheye3r_ros.config import MappingConfig
 from fisheye3r_ros.errors import OutOfMemoryError
 from fisheye3r_ros.mapping.atlas import Atlas
 from fisheye3r_ros.mapping.cameras import Camera
-from fisheye3r_ros.mapping.estimate import Estimate, Fix
+from fisheye3r_ros.mapping.estimate import Estimate
 from fisheye3r_ros.mapping.graph import Graph
+from fisheye3r_ros.mapping.landmarks import Fix
 from fisheye3r_ros.mapping.piece import Piece
 from fisheye3r_ros.mapping.places import Keepsake
 from fisheye3r_ros.mapping.proposal import Proposal, UnsoundPredictionError, propose
@@ -40,9 +41,13 @@ class Backend:
     def estimate(self) -> Estimate:
         return self.atlas.growing.graph.estimate if self.atlas.growing else self.first_calibration
 
-    def extend(self, shots: Sequence[Shot]) -> list[Shot]:
-        """Take a window in, and return the keyframes that joined the map."""
+    def extend(self, shots: Sequence[Shot], hurried: bool = False) -> list[Shot]:
+        """Take a window in, and return the keyframes that joined the map. It is `hurried` if frames keep coming."""
         self.newest, self.moved = shots[-1].instant, False
+        if self._rig.base_is_new and (piece := self.atlas.growing) and piece.graph.retired():
+            # What is on the shelf is in the rig's old frame, so a new segment begins, and meets the old at once.
+            self.first_calibration, self.atlas.growing = Estimate(dict(self.estimate.lenses)), None
+            piece.close(hurried)
         proposal = self._propose([shot for shot in shots if shot.keyframe])
         recalibrated = self._rig.learn(self.estimate, proposal)
         new, piece = [], self.atlas.growing
@@ -51,20 +56,20 @@ class Backend:
             if not shots:
                 return []
             new, shots = [shots[0]], shots[1:]
-            self.atlas.begin(piece := self._piece_from(new[0]))
+            self.atlas.begin(piece := self._piece_from(new[0]), hurried)
         new += self._place(piece.graph, shots, proposal)
         if new:
             self._grow(piece, new, recalibrated)
-        return self.start_over(proposal, PATIENCE if self._config.refine else 2) or new
+        return self.start_over(proposal, PATIENCE if self._config.refine else 2, hurried) or new
 
-    def start_over(self, proposal: Proposal, patience: int) -> list[Shot]:
+    def start_over(self, proposal: Proposal, patience: int, hurried: bool = False) -> list[Shot]:
         """Begin a new segment, once that many keyframes have fitted nowhere and some of them fit each other."""
         new: list[Shot] = []
         while sum(shot.keyframe for shot in self._strays) >= patience:
             (first, *rest), self._strays = self._strays, []
             piece = self._piece_from(first) if self._can_begin(first) else None
             if piece and (joined := self._place(piece.graph, rest, proposal)):
-                self.atlas.begin(piece)
+                self.atlas.begin(piece, hurried)
                 self._grow(piece, new := [first, *joined], recalibrated=True)
             else:
                 self._strays = rest

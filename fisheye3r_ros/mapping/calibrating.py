@@ -10,8 +10,9 @@ import numpy as np
 from fisheye3r_ros.geometry.lens import Lens, as_equidistant
 from fisheye3r_ros.geometry.lens_unknowns import as_kannala_brandt
 from fisheye3r_ros.geometry.transforms import invert, length, to_step
-from fisheye3r_ros.mapping.estimate import DOUBT, OUTLIER, TOLERANCE, Estimate, Fix
+from fisheye3r_ros.mapping.estimate import DOUBT, OUTLIER, TOLERANCE, Estimate
 from fisheye3r_ros.mapping.graph import Graph
+from fisheye3r_ros.mapping.landmarks import Fix
 from fisheye3r_ros.mapping.pairing import pair_up, sight_of
 from fisheye3r_ros.mapping.rig import MIN_PARALLAX
 from fisheye3r_ros.mapping.tracks import Matches, Shot

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from fisheye3r_ros.geometry.bundle import Beliefs, Bundle, Observations, Unknown
 from fisheye3r_ros.geometry.lens import Lens
 from fisheye3r_ros.geometry.solver import minimise
 from fisheye3r_ros.geometry.transforms import from_step, invert, length, stretched, to_step
+from fisheye3r_ros.mapping.landmarks import Fix, Landmarks
 from fisheye3r_ros.mapping.results import Placement
 from fisheye3r_ros.mapping.route import Moves
 from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot, kept
@@ -18,51 +19,11 @@ from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot, kept
 OUTLIER = 2.5  # pixels
 TOLERANCE = 0.8
 MIN_INLIERS = 20
-GUESS_SPREAD = 0.6  # deviation of a guessed inverse range, relative to it
 # The network's guesses carry a young map. They share one bias, so once there are tracks enough they count for less.
 DOUBT = 3.0
 SIMULTANEOUS = 500_000  # ns
 
 Stride = tuple[int, int, float, float]  # two instants, the measured distance between them, and its deviation
-
-
-@dataclass(frozen=True, eq=False)
-class Landmarks:
-    """The inverse ranges of one host's corners."""
-
-    inverse_range: np.ndarray
-    information: np.ndarray  # inverse variances, from matches alone
-    guess: np.ndarray  # the network's or the neighbours'; its shape counts, its scale does not
-    spread: float = GUESS_SPREAD
-
-    @staticmethod
-    def guessed(inverse_range: np.ndarray) -> Landmarks:
-        return Landmarks(inverse_range, np.zeros(len(inverse_range)), inverse_range)
-
-    def prior(self) -> tuple[np.ndarray, np.ndarray]:
-        """The guess at the scale of the estimate, and its weak information."""
-        weights = np.minimum(self.information * self.inverse_range**2, 100) + 1e-3
-        order = np.argsort(ratios := self.inverse_range / (self.guess + 1e-9))
-        scale = ratios[order[np.searchsorted(np.cumsum(weights[order]), weights.sum() / 2)]]
-        mean = self.guess * (scale or 1)
-        return mean, (self.spread * (mean + 0.3 * mean.mean() + 1e-6)) ** -2
-
-
-@dataclass(frozen=True)
-class Fix:
-    """An instant's pose, with the matches that bear it out and what they teach about their landmarks."""
-
-    pose: np.ndarray
-    inliers: list[Matches]
-    landmarks: dict[Corners, Landmarks]
-
-    @property
-    def support(self) -> int:
-        return sum(map(len, self.inliers))
-
-
-def best_fix(fixes: Iterable[Fix | None]) -> Fix | None:
-    return max(filter(None, fixes), key=lambda fix: fix.support, default=None)
 
 
 @dataclass
@@ -76,8 +37,8 @@ class Estimate:
 
     def copy(self) -> Estimate:
         """Values are replaced and never changed in place, so a copy is safe in another thread."""
-        parts = self.lenses, self.mounts, self.poses, self.landmarks, self.delays
-        return Estimate(*(dict(part) for part in parts), self.on_wheels)  # type: ignore[arg-type, call-arg]
+        calibration = dict(self.lenses), dict(self.mounts)
+        return Estimate(*calibration, dict(self.poses), dict(self.landmarks), dict(self.delays), self.on_wheels)
 
     def note_delays(self, shot: Shot) -> None:
         if max(shot.stamps.values()) - shot.instant > SIMULTANEOUS:

@@ -9,7 +9,8 @@ from itertools import pairwise, permutations
 import numpy as np
 
 from fisheye3r_ros.geometry.transforms import invert, length, stretched, to_step
-from fisheye3r_ros.mapping.estimate import OUTLIER, Estimate, Fix, Landmarks, Stride
+from fisheye3r_ros.mapping.estimate import OUTLIER, Estimate, Stride
+from fisheye3r_ros.mapping.landmarks import Fix, Landmarks
 from fisheye3r_ros.mapping.linking import link
 from fisheye3r_ros.mapping.odometry import add_keyframe
 from fisheye3r_ros.mapping.results import MEASURED_SCALES, Placement
@@ -27,6 +28,7 @@ class Graph:
         self.estimate = Estimate(dict(calibration.lenses), dict(calibration.mounts))
         self.shots: list[Shot] = []  # keyframes and the instants between them, while they can be adjusted
         self.scale_source = "network"
+        self.scale_is_held = False  # by what this run measures, and not just taken over from a segment that it met
         self._route = Route()
 
     @property

@@ -9,9 +9,10 @@ import numpy as np
 
 from fisheye3r_ros.geometry.grids import nearest
 from fisheye3r_ros.geometry.transforms import from_step, invert
-from fisheye3r_ros.mapping.estimate import Estimate, Fix, best_fix
+from fisheye3r_ros.mapping.estimate import Estimate
 from fisheye3r_ros.mapping.features import CELLS, predict_warp
-from fisheye3r_ros.mapping.odometry import nearness_field
+from fisheye3r_ros.mapping.landmarks import Fix, best_fix
+from fisheye3r_ros.mapping.odometry import nearness_grid
 from fisheye3r_ros.mapping.tracks import Matches, Shot, follow_tracks, kept, pixels_of
 
 SURE = 0.25
@@ -52,14 +53,10 @@ def link(estimate: Estimate, source: Shot, source_camera: str, target: Shot, tar
         return 0
     picture, other = pictures[source_camera], target.pictures[target_camera]
     tracks = lacking(estimate.usable(source.tracks(source_camera)), target, target_camera)
-    if surface := source.surfaces.get(source_camera):
-        nearness = surface.inverse_range
-    else:
-        nearness = nearness_field(estimate, source_camera, source.tracks(source_camera), estimate.poses[source.instant])
     lens = estimate.lenses[target_camera]
     motion = invert(estimate.map_from_camera(target_camera, target.instant))
     motion = motion @ estimate.map_from_camera(source_camera, source.instant)
-    warp = predict_warp(estimate.lenses[source_camera], lens, motion, nearness)
+    warp = predict_warp(estimate.lenses[source_camera], lens, motion, nearness_grid(estimate, source, source_camera))
     in_view = nearest(lens.contains(warp), pixels_of(tracks), picture.size, 0) > 0
     if in_view.sum() < WORTH_TRYING:
         return 0

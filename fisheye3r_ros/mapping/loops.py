@@ -68,8 +68,9 @@ def sighted(estimate: Estimate, shot: Shot, sight: Sight, guess: np.ndarray) -> 
 def recognised(estimate: Estimate, shot: Shot, camera: str, sight: Sight) -> Sighting | None:
     """The same with no guess, which descriptors then supply."""
     own = sight_of(estimate, shot, camera)
-    pair = own and pair_up(own, replace(sight, camera=THEN))
-    return pair and sighted(estimate, shot, sight, estimate.map_from_camera(camera, shot.instant) @ pair.pose)
+    if own and (pair := pair_up(own, replace(sight, camera=THEN))):
+        return sighted(estimate, shot, sight, estimate.map_from_camera(camera, shot.instant) @ pair.pose)
+    return None
 
 
 def is_borne_out(estimate: Estimate, sighting: Sighting, shots: Sequence[Shot], sights: Sequence[Sight]) -> bool:

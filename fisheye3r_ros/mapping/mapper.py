@@ -36,7 +36,6 @@ class Mapper:
     def __init__(self, model: Predictor, cameras: Sequence[str], config: MappingConfig) -> None:
         self.lost = self._withholding = False
         self.localised = True  # False while the poses would be in a frame other than the map's
-        self.resume_stamp: int | None = None  # after `restore`: the input goes on with the instants later than this
         self._model, self._cameras = model, make_cameras(cameras, config)
         self._tracker, self._backend = Tracker(config.window), Backend(model, self._cameras, config)
         self._atlas = self._backend.atlas
@@ -44,7 +43,7 @@ class Mapper:
         self._waiting: Window = []
         self._correction: tuple[Estimate, int, bool] | None = None
         self._finished: dict[Piece, Segment] = {}
-        self._earlier_frames: dict[str, int] = {}
+        self._resumed: snapshot.Run | None = None
 
     def calibrate(
         self, camera: str, lens: Lens | None = None, mount: np.ndarray | None = None, mask: np.ndarray | None = None
@@ -61,7 +60,7 @@ class Mapper:
         """Both halves in turn, for recordings. The same input always gives the same map."""
         self.track(instant)
         if window := self.next_window():
-            self._take_in(window)
+            self._take_in(window, hurried=False)
 
     def track(self, instant: Instant) -> list[Placement]:
         """The poses of an instant's frames: none before the first window, and none that the tracks cannot vouch for."""
@@ -114,7 +113,7 @@ class Mapper:
 
     def extend(self, window: Window) -> Extension | None:
         """Run the network on a window, correct it and fuse it. None if nothing of it could be placed."""
-        new, piece = self._take_in(window), self._atlas.growing
+        new, piece = self._take_in(window, hurried=True), self._atlas.growing
         if not new or not piece or self._atlas.home:
             return None
         return Extension(new[-1].instant, piece.fusion.cloud_of(new), piece.late_placements(), self._backend.moved)
@@ -165,15 +164,20 @@ class Mapper:
 
     def records(self) -> Iterator[tuple[str, bytes]]:
         """The whole map as named parts, for `restore`."""
-        return snapshot.records(self._atlas, self._model.name)
+        return snapshot.records(self._atlas, self._model.name, self._resumed)
 
     def restore(self, read: Callable[[str], bytes], resume: bool = False) -> None:
         """Before the first instant, take in a saved map: to localise in it, or to `resume` the run that made it."""
         run = snapshot.restore(self._atlas, self._model, read, resume)
         self.localised = not self._atlas.home
-        if run:
-            self.resume_stamp, self._earlier_frames = run.instant - 1, run.frames_before
-            self._backend.first_calibration = run.calibration
+        if run and resume:
+            self._resumed, self._backend.first_calibration = run, run.calibration.copy()
+            self._atlas.rig.adopt(run.calibration, run.reach)
+
+    @property
+    def resume_stamp(self) -> int | None:
+        """After `restore`: the input goes on with the instants later than this."""
+        return self._resumed.instant - 1 if self._resumed else None
 
     def summary(self) -> dict[str, CameraSummary]:
         lenses, mounts, frames = (
@@ -221,10 +225,11 @@ class Mapper:
         return self._backend.warnings + self._atlas.warnings + doubted + unplaced
 
     def _frames(self) -> dict[str, int]:
-        return {name: camera.frames + self._earlier_frames.get(name, 0) for name, camera in self._cameras.items()}
+        earlier = self._resumed.frames_before if self._resumed else {}
+        return {name: camera.frames + earlier.get(name, 0) for name, camera in self._cameras.items()}
 
-    def _take_in(self, window: Window) -> list[Shot]:
-        new = self._backend.extend(window)
+    def _take_in(self, window: Window, hurried: bool) -> list[Shot]:
+        new = self._backend.extend(window, hurried)
         self._hand_over()
         return new
 

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from fisheye3r_ros.geometry.grids import nearest, spread_over
-from fisheye3r_ros.mapping.estimate import Estimate, Fix, Landmarks
+from fisheye3r_ros.mapping.estimate import Estimate
+from fisheye3r_ros.mapping.landmarks import Fix, Landmarks
 from fisheye3r_ros.mapping.tracks import Matches, Shot
 
 
@@ -19,6 +20,13 @@ def nearness_field(estimate: Estimate, camera: str, tracks: Sequence[Matches], p
         return spread_over(pixels, nearness, (lens.width, lens.height))
     newest = next(reversed(estimate.landmarks.values()), None)
     return np.full((1, 1), np.median(newest.inverse_range) if newest else 1, np.float32)
+
+
+def nearness_grid(estimate: Estimate, shot: Shot, camera: str) -> np.ndarray:
+    """Inverse range over a keyframe's picture: the network's if it saw that, else the landmarks'."""
+    if surface := shot.surfaces.get(camera):
+        return surface.inverse_range
+    return nearness_field(estimate, camera, shot.tracks(camera), estimate.poses[shot.instant])
 
 
 def add_keyframe(estimate: Estimate, shot: Shot, fix: Fix) -> None:

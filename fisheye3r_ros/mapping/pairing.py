@@ -10,8 +10,9 @@ import numpy as np
 from fisheye3r_ros.geometry.consensus import relative_poses
 from fisheye3r_ros.geometry.lens import Lens
 from fisheye3r_ros.geometry.transforms import invert
-from fisheye3r_ros.mapping.estimate import MIN_INLIERS, Estimate, Fix, Landmarks, best_fix
+from fisheye3r_ros.mapping.estimate import MIN_INLIERS, Estimate
 from fisheye3r_ros.mapping.features import recognise
+from fisheye3r_ros.mapping.landmarks import Fix, Landmarks, best_fix
 from fisheye3r_ros.mapping.places import Sight
 from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot
 

@@ -84,13 +84,14 @@ class Piece:
             for _ in range(3):
                 graph.adjust(len(keyframes) - held, 10, calibrate=True, doubt=DOUBT)
             if any(tie.motion is not None for tie in graph.route.ties):
-                graph.move(graph.route.relaxed(graph.metric))
+                graph.move(graph.route.relaxed(graph.scale_is_held))
             graph.pull_surfaces(keyframes)
         self._after_wide_adjustment(redo_depth=True)
 
-    def close(self) -> None:
-        """Nothing more will join: leave all to the shelf."""
-        self.polish()
+    def close(self, hurried: bool) -> None:
+        """Nothing more will join: leave all to the shelf. A robot that waits for poses has no time to polish."""
+        if not hurried:
+            self.polish()
         self._forget_before(math.inf)
         self.fusion.moved(True)
 
@@ -153,7 +154,7 @@ class Piece:
         graph = self.graph
         measured = sum(any(np.isfinite(s.misfit) for s in shot.surfaces.values()) for shot in graph.keyframes)
         if self._config.refine and not graph.metric and turning_shows_scale(graph.estimate, graph.rig, graph.keyframes):
-            graph.scale_source = "rig"
+            graph.scale_source, graph.scale_is_held = "rig", True
         if measured > RECENT:
             graph.rig.trust_lenses(graph.estimate)
         if self._count > WIDE:

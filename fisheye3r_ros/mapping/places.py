@@ -10,6 +10,7 @@ from functools import cache
 import cv2
 import numpy as np
 
+from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.geometry.grids import nearest, shrunk
 from fisheye3r_ros.geometry.lens import Lens, describe_lens, described_lens
 from fisheye3r_ros.geometry.transforms import normalised
@@ -35,7 +36,7 @@ class Keepsake:
         return Keepsake(jpeg, picture.footprint, signature_of(features))
 
     def picture(self) -> Picture:
-        bgr = cv2.imdecode(self.jpeg, cv2.IMREAD_COLOR)
+        bgr = _decoded(self.jpeg, cv2.IMREAD_COLOR)
         return Picture(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY), self.footprint)
 
 
@@ -67,11 +68,17 @@ def as_record(keepsake: Keepsake, lens: Lens, mount: np.ndarray, inverse_range: 
 
 def from_record(place: Place, record: Mapping[str, np.ndarray], scale: float) -> Sight:
     """`scale` is map units per unit of the record."""
-    picture = Keepsake(record["jpeg"], cv2.imdecode(record["footprint"], cv2.IMREAD_GRAYSCALE), np.empty(0)).picture()
+    picture = Keepsake(record["jpeg"], _decoded(record["footprint"], cv2.IMREAD_GRAYSCALE), np.empty(0)).picture()
     mount = record["mount"].copy()
     mount[:3, 3] *= scale
     nearness = np.exp(-record["log_range"].astype(np.float32)) / np.float32(scale)
     return Sight(*place, picture, described_lens(json.loads(record["lens"].item())), mount, nearness)
+
+
+def _decoded(encoded: np.ndarray, mode: int) -> np.ndarray:
+    if (image := cv2.imdecode(encoded, mode)) is None:
+        raise Fisheye3RError("A picture in the map is damaged.")
+    return image
 
 
 def signature_of(features: np.ndarray) -> np.ndarray:
@@ -104,7 +111,7 @@ class PlaceIndex:
     def likeness(self, queries: np.ndarray, others: Sequence[np.ndarray]) -> np.ndarray:
         """(queries, places + others) cosines around the mean of all, so that what all pictures share is ignored."""
         parts = self.signatures, np.reshape(others, (-1, SIGNATURE_SIZE)).astype(np.float32)
-        mean = sum(part.sum(0) for part in parts) / (sum(map(len, parts)) + 1)
+        mean = (parts[0].sum(0) + parts[1].sum(0)) / (sum(map(len, parts)) + 1)
         probes = np.vstack([normalised(queries - mean), mean])
         *along, towards_mean = np.hstack([probes @ part.T for part in parts])
         spans = np.sqrt(np.maximum(1 - 2 * towards_mean + mean @ mean, 1e-6))

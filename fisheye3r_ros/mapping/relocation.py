@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from fisheye3r_ros.geometry.transforms import invert
-from fisheye3r_ros.mapping.estimate import Estimate, Fix
+from fisheye3r_ros.mapping.estimate import Estimate
 from fisheye3r_ros.mapping.features import CELLS
+from fisheye3r_ros.mapping.landmarks import Fix
 from fisheye3r_ros.mapping.linking import SURE, is_sure, locate_keyframe, retraced
 from fisheye3r_ros.mapping.pairing import pair_up, sight_of
 from fisheye3r_ros.mapping.tracks import Matches, Shot
@@ -32,7 +33,7 @@ def locate(
     if not is_sure(fix, before) or shot.survival < SMALL_STEP:
         described, guess = _recognise(estimate, keyframes, shot, after_a_gap)
         hosts = {matches.host for matches in described}
-        fixes = [estimate.locate(fix.inliers + described, fix.pose) or fix] if fix else []
+        fixes = [fix and (estimate.locate(fix.inliers + described, fix.pose) or fix)]
         if guess is not None:
             found = estimate.locate(described, guess)
             for _ in range(2):  # far patches are found under a rough pose, and lead to the near ones

@@ -48,6 +48,11 @@ class Rig:
         mounts = [mount for name in self.given_mounts if (mount := self.cameras[name].given_mount) is not None]
         return bool(mounts) and not any(np.allclose(mount, BODY_FROM_OPTICAL, atol=1e-3) for mount in mounts)
 
+    @property
+    def base_is_new(self) -> bool:
+        """Whether the first mounts have been given, and not yet taken in."""
+        return not self.given_mounts and any(c.frames and c.given_mount is not None for c in self.cameras.values())
+
     def baseline(self, first: str, second: str) -> float:
         """The measured distance between two cameras in metres; zero where there is none."""
         a, b = self.cameras[first].given_mount, self.cameras[second].given_mount

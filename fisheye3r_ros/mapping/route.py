@@ -14,6 +14,8 @@ from fisheye3r_ros.geometry.solver import minimise
 from fisheye3r_ros.geometry.transforms import invert, length, stretched, to_step
 
 DRIFT = 0.002  # radians that tracking errs by over one radian of parallax and turn; it grows with the root
+SCALE_DRIFT = 8  # times that, in log scale
+RATIO_SPREAD = 0.03  # of a log scale that comes from comparing two depth maps
 WELL_TRACKED = 200  # matches; a step with fewer errs by more
 
 Moves = dict[int, tuple[np.ndarray, float]]  # a keyframe's new pose, and the factor on the lengths around it
@@ -78,7 +80,7 @@ class Route:
         distance, angle = (dijkstra(graph, directed=False, indices=numbers[start])[numbers[end]] for graph in graphs)
         return distance, angle
 
-    def relaxed(self, metric: bool, closing: Tie | None = None, count: int | None = None) -> Moves:
+    def relaxed(self, rigid: bool, closing: Tie | None = None, count: int | None = None) -> Moves:
         """Where the newest `count` stops, or all, best satisfy the ties and the one that is `closing` a loop."""
         anchor = min(self.stops)
         free = {keyframe for keyframe in list(self.stops)[-(count or 0) :] if keyframe > anchor and keyframe >= 0}
@@ -88,10 +90,11 @@ class Route:
         numbers, ends, motions = self._chain(ties)
         stops = [self.stops[keyframe] for keyframe in numbers]
         spans = np.array([stop.reach for stop in stops])[ends[:, 0]] + length(motions[:, :3, 3])
-        deviations = np.array([tie.slack for tie in ties])[:, None] * np.repeat([1, 1, 3], [3, 3, 1])
+        deviations = np.array([tie.slack for tie in ties])[:, None] * np.repeat([1, SCALE_DRIFT], [6, 1])
         deviations[:, :3] *= spans[:, None]
-        edges = Edges(ends, motions, np.log([1 if metric else tie.ratio for tie in ties]), deviations)
-        unknowns = np.outer([keyframe in free for keyframe in numbers], [True] * 6 + [not metric])
+        deviations[[tie.motion is not None for tie in ties], 6] = RATIO_SPREAD
+        edges = Edges(ends, motions, np.log([1 if rigid else tie.ratio for tie in ties]), deviations)
+        unknowns = np.outer([keyframe in free for keyframe in numbers], [True] * 6 + [not rigid])
         start = Similarities(np.array([stop.pose for stop in stops]), np.zeros(len(stops)))
         best = minimise(PoseGraph(edges, unknowns), start, 10)
         return {key: (best.poses[i], float(np.exp(best.log_scales[i]))) for key, i in numbers.items() if key in free}

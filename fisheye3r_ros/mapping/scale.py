@@ -13,6 +13,7 @@ from fisheye3r_ros.mapping.estimate import Estimate
 from fisheye3r_ros.mapping.features import follow, predict_warp
 from fisheye3r_ros.mapping.graph import RECENT, Graph
 from fisheye3r_ros.mapping.levelling import find_ground
+from fisheye3r_ros.mapping.odometry import nearness_grid
 from fisheye3r_ros.mapping.rig import Rig
 from fisheye3r_ros.mapping.tracks import Shot
 from fisheye3r_ros.mapping.wheels import odometry_scale
@@ -35,7 +36,7 @@ def make_metric(graph: Graph, keyframes: Sequence[Shot], height: float) -> bool:
     for source, measure in measures.items():
         if scale := measure():
             graph.transform(np.eye(4), scale)
-            graph.scale_source = source
+            graph.scale_source, graph.scale_is_held = source, True
             for shot in graph.keyframes:
                 shot.stride = None
             measure_strides(graph, len(keyframes), height)
@@ -62,7 +63,7 @@ def height_scale(graph: Graph, keyframes: Sequence[Shot], height: float) -> floa
 
 def stereo_scale(estimate: Estimate, rig: Rig, shot: Shot) -> float | None:
     """Metres per map unit, if enough landmarks that two of a keyframe's cameras see agree on it."""
-    cameras = sorted(shot.surfaces.keys() & shot.pictures.keys() & estimate.mounts.keys())
+    cameras = sorted(shot.pictures.keys() & estimate.mounts.keys())
     pairs = [pair for pair in permutations(cameras, 2) if rig.baseline(*pair) > MIN_BASELINE]
     best = np.empty(0)
     for trial in TRIALS if pairs else ():
@@ -85,7 +86,7 @@ def _log_scales(estimate: Estimate, shot: Shot, source: str, target: str, trial:
     """Triangulate the source's landmarks in metres, and compare with their ranges in the map."""
     picture, lens, other = shot.pictures[source], estimate.lenses[source], estimate.lenses[target]
     motion = invert(estimate.mounts[target]) @ estimate.mounts[source]
-    warp = predict_warp(lens, other, motion, shot.surfaces[source].inverse_range / trial)
+    warp = predict_warp(lens, other, motion, nearness_grid(estimate, shot, source) / trial)
     pixels, nearness, _ = estimate.sightings(shot.tracks(source), estimate.map_from_camera(source, shot.instant))
     chosen = (nearest(other.contains(warp), pixels, picture.size, 0) > 0) & (nearness > 0)
     if not chosen.any():

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,9 +31,30 @@ class Run:
     instant: int
     frames_before: dict[str, int]
     calibration: Estimate
+    reach: float
+
+    @staticmethod
+    def of(graph: Graph) -> Run:
+        shot = graph.keyframes[-RECENT:][0]
+        return Run(shot.instant, shot.frames_before, graph.estimate, graph.route.stops[shot.instant].reach)
+
+    @staticmethod
+    def described(facts: dict[str, Any]) -> Run:
+        lenses = {name: described_lens(lens) for name, lens in facts["lenses"].items()}
+        mounts = {name: np.array(mount) for name, mount in facts["mounts"].items()}
+        return Run(facts["instant"], facts["frames_before"], Estimate(lenses, mounts), facts["reach"])
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "instant": self.instant,
+            "frames_before": self.frames_before,
+            "reach": self.reach,
+            "lenses": {name: describe_lens(lens) for name, lens in self.calibration.lenses.items()},
+            "mounts": {name: mount.tolist() for name, mount in self.calibration.mounts.items()},
+        }
 
 
-def records(atlas: Atlas, encoder: str) -> Iterator[tuple[str, bytes]]:
+def records(atlas: Atlas, encoder: str, resumed: Run | None) -> Iterator[tuple[str, bytes]]:
     keys: list[Key] = []
     for key, record in _keyframe_records(atlas):
         yield f"records/{len(keys)}", record
@@ -45,12 +66,13 @@ def records(atlas: Atlas, encoder: str) -> Iterator[tuple[str, bytes]]:
     pieces = sorted(atlas.pieces, key=lambda piece: (piece is not atlas.home, -len(piece.graph.route.stops)))
     for number, piece in enumerate(pieces):
         yield f"segments/{number}", packed(_route_arrays(piece.graph.route))
+    run = Run.of(atlas.growing.graph) if atlas.growing else resumed
     index = {
         "encoder": encoder,
         "records": keys,
         "places": list(signatures),
         "segments": [{"scale_source": piece.graph.scale_source, "loops": piece.loops} for piece in pieces],
-        "run": _describe_run(atlas.growing.graph) if atlas.growing else atlas.resumed,
+        "run": run and run.describe(),
     }
     yield "index", json.dumps(index).encode()
 
@@ -67,21 +89,15 @@ def restore(atlas: Atlas, model: Predictor, read: Callable[[str], bytes], resume
         atlas.add(piece := atlas.empty_piece(Estimate()))
         piece.graph.route.absorb(_route_from(arrays, renamed))
         piece.graph.scale_source, piece.loops = facts["scale_source"], facts["loops"]
-    for (keyframe, camera), signature in zip(index["places"], unpacked(read("signatures"))["signatures"], strict=True):
+    for (keyframe, camera), saved in zip(index["places"], unpacked(read("signatures"))["signatures"], strict=True):
         place = renamed[keyframe], camera
-        if sight := index["encoder"] != model.name and storage.recall(atlas.owner(place[0]).graph, place):
-            signature = signature_of(model.signature(sight.picture.rgb))  # noqa: PLW2901
-        atlas.index.add(place, signature)
+        # Another backbone's signatures mean nothing to this one.
+        sight = index["encoder"] != model.name and storage.recall(atlas.owner(place[0]).graph, place)
+        atlas.index.add(place, signature_of(model.signature(sight.picture.rgb)) if sight else saved)
     atlas.home = next((piece for piece in atlas.pieces if min(piece.graph.route.stops) < 0), None)
-    if not (run := index["run"]):
-        return None
-    atlas.rig.remembered = lenses = {name: described_lens(lens) for name, lens in run["lenses"].items()}
-    if not resume:
-        return None
-    atlas.resumed = run
-    found = Estimate(lenses, {name: np.array(mount) for name, mount in run["mounts"].items()})
-    atlas.rig.adopt(found, run["reach"])
-    return Run(run["instant"], run["frames_before"], found)
+    run = Run.described(index["run"]) if index["run"] else None
+    atlas.rig.remembered = run.calibration.lenses if run else {}
+    return run
 
 
 def _keyframe_records(atlas: Atlas) -> Iterator[tuple[Key, bytes]]:
@@ -101,17 +117,6 @@ def _unshelved(piece: Piece) -> Iterator[tuple[Key, storage.Record]]:
         yield (keyframe, storage.FRAMES), record
 
 
-def _describe_run(graph: Graph) -> dict[str, Any]:
-    shot = graph.keyframes[-RECENT:][0]
-    return {
-        "instant": shot.instant,
-        "frames_before": shot.frames_before,
-        "reach": graph.route.stops[shot.instant].reach,
-        "lenses": {name: describe_lens(lens) for name, lens in graph.estimate.lenses.items()},
-        "mounts": {name: mount.tolist() for name, mount in graph.estimate.mounts.items()},
-    }
-
-
 def _route_arrays(route: Route) -> storage.Record:
     stops = route.stops.values()
     return {
@@ -124,7 +129,7 @@ def _route_arrays(route: Route) -> storage.Record:
     }
 
 
-def _route_from(arrays: Any, renamed: dict[int, int]) -> Route:
+def _route_from(arrays: Mapping[str, np.ndarray], renamed: dict[int, int]) -> Route:
     route = Route()
     stops = map(Stop, arrays["poses"].reshape(-1, 4, 4), arrays["reaches"].tolist(), arrays["scales"].tolist())
     route.stops = {renamed[old]: stop for old, stop in zip(arrays["keyframes"].tolist(), stops, strict=True)}

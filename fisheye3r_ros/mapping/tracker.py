@@ -10,8 +10,9 @@ import numpy as np
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.geometry.transforms import from_step, invert, length, to_step
 from fisheye3r_ros.mapping.cameras import Picture
-from fisheye3r_ros.mapping.estimate import MIN_INLIERS, Estimate, Fix, best_fix
+from fisheye3r_ros.mapping.estimate import MIN_INLIERS, Estimate
 from fisheye3r_ros.mapping.features import detect, predict_warp
+from fisheye3r_ros.mapping.landmarks import Fix, best_fix
 from fisheye3r_ros.mapping.linking import is_sure, locate_keyframe
 from fisheye3r_ros.mapping.odometry import add_keyframe, nearness_field
 from fisheye3r_ros.mapping.tracks import TRACK_LIFE, Corners, Matches, Shot, follow_tracks, in_both, pixels_of
