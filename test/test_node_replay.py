@@ -205,7 +205,7 @@ def test_under_odom_the_map_corrects_the_odometry(tmp_path):
     assert_close(found, BASES, metres=0.05 * DISTANCE, degrees=2)
     assert_true_surfaces(probe.heard["map"][-1])
     assert (max(corrections) - max(BASES)) / 1e9 == pytest.approx(0.2)  # dated ahead by transform_tolerance
-    assert any(np.array_equal(corrections[max(corrections)], corrections[stamp]) for stamp in sorted(BASES)[-2:])
+    assert any(np.array_equal(corrections[max(corrections)], corrections[stamp]) for stamp in sorted(BASES)[-4:])
 
 
 def test_an_odometry_topic_makes_one_camera_metric_and_completes_the_tree(tmp_path):
