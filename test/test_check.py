@@ -4,7 +4,6 @@ import logging
 from dataclasses import replace
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
 from stand_ins import write_stand_in
@@ -12,9 +11,8 @@ from typer.testing import CliRunner
 
 from fisheye3r_ros import load
 from fisheye3r_ros.cli import app
-from fisheye3r_ros.geometry.transforms import from_step
 from fisheye3r_ros.jobs import choose_model
-from fisheye3r_ros.jobs.check import MAX_RANGE_ERROR, Check, check_model, pose_errors
+from fisheye3r_ros.jobs.check import MAX_RANGE_ERROR, Check, check_model
 from fisheye3r_ros.models.mapanything import MapAnything
 from fisheye3r_ros.models.registry import BACKBONES
 
@@ -34,12 +32,6 @@ def large_gpu(tmp_path, monkeypatch):
 def run_check(monkeypatch):
     monkeypatch.setattr(logging.getLogger("fisheye3r_ros"), "handlers", [])  # the command sets its own
     return lambda *flags: CliRunner().invoke(app, ["check", "--device", "cpu", *flags])
-
-
-def test_pose_errors_ignore_the_world_and_its_scale():
-    true = from_step(np.array([[0, 0, 0, 0, 0, 0], [0, 0, 1.0, 0, 0, 0]]))
-    estimated = from_step(np.arange(6.0)) @ from_step(np.array([[0, 0, 0, 0, 0, 0], [0, 5, 5, 0, np.radians(3), 0]]))
-    assert pose_errors(estimated, true) == pytest.approx((3, 45))
 
 
 def test_compact_passes(run_check):

@@ -13,7 +13,7 @@ import torch
 from fisheye3r_ros.config import MappingConfig
 from fisheye3r_ros.formats.scene import Scene, View
 from fisheye3r_ros.geometry.grids import resized
-from fisheye3r_ros.geometry.transforms import invert, length, normalised, to_step
+from fisheye3r_ros.geometry.metrics import pair_errors
 from fisheye3r_ros.jobs.instants import read_instants
 from fisheye3r_ros.mapping.mapper import Mapper
 from fisheye3r_ros.models.loading import as_predictor
@@ -67,7 +67,7 @@ def check_model(model: Model) -> Check:
         views = walk.views[: len(FRAMES)]
         poses = _mapped_poses(predictor, replace(walk, views=views))
     true = np.array([view.world_from_camera for view in views])
-    errors = pose_errors(poses, true) if len(poses) == len(true) else (np.inf, np.inf)
+    errors = np.median(pair_errors(poses, true), 0).tolist() if len(poses) == len(true) else (np.inf, np.inf)
     return Check(*errors, range_error, seconds, _peak_bytes(model.network.device), corrected)
 
 
@@ -95,15 +95,6 @@ def _range_error(prediction: Prediction, views: list[View]) -> float:
         scale = np.median(ratio[known]) if known.any() else 1
         errors.append(np.where(known, abs(ratio / scale - 1), 1)[~np.isnan(ratio)])
     return float(np.median(np.concatenate(errors)))
-
-
-def pose_errors(estimated: np.ndarray, true: np.ndarray) -> tuple[float, float]:
-    """The median errors in rotation and in direction over all pairs of poses, in degrees."""
-    first, second = np.triu_indices(len(true), 1)
-    ours, theirs = (invert(poses[first]) @ poses[second] for poses in (estimated, true))
-    rotation = length(to_step(invert(theirs) @ ours)[:, 3:])
-    direction = np.arccos((normalised(ours[:, :3, 3]) * normalised(theirs[:, :3, 3])).sum(-1).clip(-1, 1))
-    return float(np.degrees(np.median(rotation))), float(np.degrees(np.median(direction)))
 
 
 def _peak_bytes(device: torch.device) -> int:

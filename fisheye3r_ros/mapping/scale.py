@@ -87,8 +87,11 @@ def _log_scales(estimate: Estimate, shot: Shot, source: str, target: str, trial:
     picture, lens, other = shot.pictures[source], estimate.lenses[source], estimate.lenses[target]
     motion = invert(estimate.mounts[target]) @ estimate.mounts[source]
     warp = predict_warp(lens, other, motion, nearness_grid(estimate, shot, source) / trial)
-    pixels, nearness, _ = estimate.sightings(shot.tracks(source), estimate.map_from_camera(source, shot.instant))
+    pose = estimate.map_from_camera(source, shot.instant)
+    pixels, nearness, deviation = estimate.sightings(shot.tracks(source), pose)
     chosen = (nearest(other.contains(warp), pixels, picture.size, 0) > 0) & (nearness > 0)
+    if (deviation < CONSENSUS).sum() > WITNESSES:  # once the rig has moved, guessed ranges only blur the answer
+        chosen &= deviation < CONSENSUS
     if not chosen.any():
         return np.empty(0)
     found, good = follow(picture, shot.pictures[target], pixels[chosen], warp)
