@@ -9,6 +9,7 @@ import typer
 from fisheye3r_ros.cli.check import check
 from fisheye3r_ros.cli.demo import demo
 from fisheye3r_ros.cli.distill import distill
+from fisheye3r_ros.cli.eval import eval_command
 from fisheye3r_ros.cli.fetch import fetch
 from fisheye3r_ros.cli.inspect import inspect
 from fisheye3r_ros.cli.map import map_command
@@ -25,6 +26,7 @@ app = typer.Typer(
 app.command("map")(map_command)
 app.command()(inspect)
 app.command()(distill)
+app.command("eval")(eval_command)
 app.command()(check)
 app.command()(fetch)
 app.command()(demo)

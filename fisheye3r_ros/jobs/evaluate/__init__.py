@@ -1,0 +1,1 @@
+"""Scores a backbone and its tokens on labelled input."""
