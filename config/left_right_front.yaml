@@ -10,4 +10,4 @@
     perspective_cameras: [front]
 
     # Cameras that share no trigger need about half their frame period.
-    sync_tolerance: 0.05
+    sync_tolerance: 0.1

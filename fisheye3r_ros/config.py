@@ -51,7 +51,7 @@ class MappingConfig:
     fisheye_cameras: tuple[str, ...] = setting((), "Cameras to treat as fisheye, whatever is detected.")
     perspective_cameras: tuple[str, ...] = setting((), "Cameras to treat as perspective, whatever is detected.")
     panorama_cameras: tuple[str, ...] = setting((), "Cameras whose images are equirectangular, 360 by 180 degrees.")
-    sync_tolerance: float = setting(0.05, "Seconds by which the frames of one instant may differ.", maximum=60)
+    sync_tolerance: float = setting(0.1, "Seconds by which the frames of one instant may differ.", maximum=60)
     refine: bool = setting(True, "Correct the network's poses and depth with feature tracks.")
     window: int = setting(4, "Keyframes in one network pass, the last pass's newest included.", minimum=2, maximum=128)
     voxel_size: float = setting(0.0, "Voxel edge in map units. Zero picks it from the scene's depth.")
