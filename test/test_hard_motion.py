@@ -51,6 +51,13 @@ def test_a_lorry_that_crosses_a_waiting_camera_s_view_does_not_move_it():
     assert np.degrees(length(waiting[:, 3:])).max() < 0.3
 
 
+def test_a_slow_camera_and_a_late_one_join_a_fast_one():
+    sequence = [Instant(i.frames[: 1 if n % 3 else 2 if n < 6 else 3]) for n, i in enumerate(instants(DRIVE, 6, 19))]
+    (segment,) = run(make_mapper(DRIVE, calibrated=True), sequence)
+    assert len(segment.placements) == 13 + 5 + 3
+    assert compare(DRIVE, segment.placements)[1] < 0.01
+
+
 def test_a_camera_that_fires_late_is_placed_where_it_was_then():
     sequence = instants(DRIVE, 12, 21)
     skewed = [Instant((now.frames[0], later.frames[1])) for now, later in pairwise(sequence)]

@@ -86,7 +86,7 @@ class Graph:
         if errors and calibrate and count >= len(keyframes) - 1 and not (self.rig.given_mounts or strides):
             self.keep_unit(before)
         self._resize_records(free, before)
-        wrong = self._wrong_mounts(errors)
+        wrong = self._wrong_mounts(errors) if calibrate else []  # a rough mount first gets its chance to fit
         for camera in wrong:
             self.rig.unmount(self.estimate, camera)
         if errors and not wrong:

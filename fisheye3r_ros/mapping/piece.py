@@ -80,6 +80,8 @@ class Piece:
         """The last adjustment: all keyframes that still have tracks together, and then the whole route."""
         graph, keyframes = self.graph, self.graph.keyframes
         if self._config.refine:
+            if self._mount_cameras():  # the other lenses are better known than at the last try
+                self._correct([shot for shot in keyframes if shot.pictures], wide=True)
             held = TRACK_LIFE if len(graph.estimate.poses) > len(keyframes) else 0  # they tie the rest to older ones
             for _ in range(3):
                 graph.adjust(len(keyframes) - held, 10, calibrate=True, doubt=DOUBT)
@@ -131,10 +133,7 @@ class Piece:
             graph.adjust(len(new) + WIDE, 6, calibrate=True, doubt=doubt)
         graph.pull_surfaces(new)
         relink = wide and young and (drop_false_lenses(graph) or drop_false_links(graph))
-        if graph.rig.mount_cameras(graph.estimate, graph.keyframes, refine=True):
-            for _ in range(2):
-                graph.estimate.adjust([matches for shot in graph.keyframes[-WIDE:] for matches in shot.matches], (), 3)
-            graph.adjust(WIDE, 8, calibrate=True)
+        if self._mount_cameras():
             wide = relink = True
         if relink:
             new = [shot for shot in graph.keyframes if shot.pictures]
@@ -149,6 +148,15 @@ class Piece:
         graph.adjust(WIDE if wide else len(new) + RECENT, 6 if wide else 3, wide, doubt)
         graph.pull_surfaces(graph.keyframes[-WIDE:] if wide else new)
         return wide
+
+    def _mount_cameras(self) -> bool:
+        graph = self.graph
+        if not graph.rig.mount_cameras(graph.estimate, graph.keyframes, refine=True):
+            return False
+        for _ in range(2):
+            graph.estimate.adjust([matches for shot in graph.keyframes[-WIDE:] for matches in shot.matches], (), 3)
+        graph.adjust(WIDE, 8, calibrate=True)
+        return True
 
     def _after_wide_adjustment(self, redo_depth: bool) -> None:
         graph = self.graph

@@ -122,7 +122,8 @@ def _lens(rays: np.ndarray, valid: np.ndarray, picture: Picture, camera: Camera)
         return camera.lens if valid.any() else None
     shape = (32, 32)
     rays, valid = resized(rays, shape), resized(valid.astype(np.float32), shape) > 0.99
-    lens = fit_lens(rays, *picture.size, valid, fisheye=bool(camera.fisheye))
+    # A network knows a fisheye's field of view better than its curve, and most real curves are nearly equidistant.
+    lens = fit_lens(rays, *picture.size, valid, fisheye=bool(camera.fisheye), terms=0)
     if valid.sum() < 20 or not 0.05 < lens.fx / lens.width < 20:
         return None
     misfit = np.median(np.nan_to_num(length(lens.rays(*shape) - rays)[valid], nan=np.pi))
