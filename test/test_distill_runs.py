@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from commands import command, succeed
 from distill_support import distilled, panorama_walk, short_drive
 from stand_ins import assert_identical
 
@@ -27,16 +28,8 @@ from fisheye3r_ros.samples import load_sample
 from fisheye3r_ros.training.distillation import camera_types
 from fisheye3r_ros.training.distillation.clips import Clip, Keyframe, Source
 
-COMMAND = [sys.executable, "-c", "from fisheye3r_ros.cli import main; main()"]
 QUICK = {"backbone": "compact", "tokens": "none", "views": 2}
 slow = pytest.mark.slow
-
-
-def fisheye3r(*arguments, launcher=()):
-    command = [*launcher, *COMMAND, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=600)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def flags(**settings):
@@ -127,17 +120,18 @@ def test_a_classifier_is_fitted_from_one_camera_type_and_a_wrong_one_is_replaced
 
 @slow
 def test_two_processes_give_the_tokens_of_one_with_the_same_batch(tmp_path):
-    arguments = ["distill", short_drive(tmp_path / "in", 6, ["front"]), *flags(steps=3, batch=2, precision="float32")]
+    source, options = short_drive(tmp_path / "in", 6, ["front"]), {"steps": 3, "precision": "float32"}
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         port = listener.getsockname()[1]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"]
-    said = fisheye3r(
-        *arguments, "--out", tmp_path / "two", launcher=[*torchrun, "--master-addr=127.0.0.1", f"--master-port={port}"]
-    )
-    assert said.count("Use it with") == 1
-    fisheye3r(*arguments, "--out", tmp_path / "one")
-    fisheye3r(*arguments, "--out", tmp_path / "half", "--batch", 1)
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    arguments = command("distill", source, "--out", tmp_path / "two", *flags(batch=2, **options))
+    done = subprocess.run([*torchrun, *arguments], capture_output=True, text=True, check=False, timeout=600)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("Use it with") == 1
+    distilled([source], tmp_path / "one", batch=2, **options, **QUICK)
+    distilled([source], tmp_path / "half", batch=1, **options, **QUICK)
     one, two, half = (
         torch.cat([x.flatten() for x in Tokens.read(tmp_path / name).tensors.values()])
         for name in ("one", "two", "half")
@@ -151,7 +145,7 @@ def test_an_uncalibrated_fisheye_alone_is_learnt_through_the_mappers_lens(tmp_pa
     for view in load_sample("drive").views:
         if view.camera == "left" and view.index < 10:
             (folder / view.file.name).symlink_to(view.file)
-    said = fisheye3r("distill", folder, "--out", tmp_path / "my tokens", *flags(minutes=0.05))
+    said = succeed("distill", folder, "--out", tmp_path / "my tokens", *flags(minutes=0.05))
     assert "Camera left has no calibration, so its lens is the mapper's estimate" in said
     assert "Camera left: fisheye" in said
     assert "disagreement with the teacher" in said
@@ -170,7 +164,7 @@ def test_a_panorama_camera_gets_its_own_tokens_and_maps_with_them(tmp_path):
         {name: tokens.tensors[name] for name in shipped.tensors}, shipped.tensors, rtol=0, atol=0
     )
     for name, chosen in (("with", ["--tokens", out]), ("without", ["--backbone", "compact"])):
-        fisheye3r("map", source, "--out", tmp_path / name, "--config", config, *chosen)
+        succeed("map", source, "--out", tmp_path / name, "--config", config, *chosen)
         report = json.loads((tmp_path / name / "report.json").read_text())
         assert report["cameras"]["ball"]["placed"] >= 5
         assert any("tokens for panorama frames" in line for line in report["warnings"]) == (name == "without")

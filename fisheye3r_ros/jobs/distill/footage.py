@@ -30,7 +30,7 @@ from fisheye3r_ros.training.distillation.teacher import MAX_CELLS, on_grid
 
 logger = logging.getLogger(__name__)
 
-LENS_INSTANTS = 16  # keyframes that the mapper gets, to estimate a lens
+LENS_INSTANTS = 32  # keyframes that the mapper gets, to estimate a lens
 
 
 class _Stored(NamedTuple):

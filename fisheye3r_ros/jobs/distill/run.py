@@ -49,7 +49,10 @@ def distill(
     """
     with joined(config.model.device) as device:
         model = choose_model(replace(config.model, device=device))
-        network, given = model.network, model.token_set
+        network, given, label = model.network, model.token_set, model.tokens
+        # A run from no tokens still estimates lenses, and tells camera types, with the shipped ones.
+        if not given:
+            model.use_tokens(*find_tokens("", network))
         folder = work_folder(config, inputs, f"{fingerprint(network)} {given and given.digest()}")
         (folder / FRAMES).mkdir(parents=True, exist_ok=True)
         try:
@@ -68,11 +71,10 @@ def distill(
             return None
 
     report(Progress("Fitting the classifier", 0))
-    known = given or find_tokens("", network)[0]  # the shipped classifier is in use even where the tokens are not
-    classifier = classifier_for(network, known, [*course.real, *course.perspective], held_out)
+    classifier = classifier_for(network, model.token_set, [*course.real, *course.perspective], held_out)
     tokens = replace(trainer.tokens, tensors=trainer.tokens.tensors | classifier)
 
-    rival, label = given, model.tokens
+    rival = given
     if in_use:
         try:
             found = find_tokens(in_use(), network)
