@@ -53,7 +53,7 @@ def open_training_input(path: Path, config: Distillation) -> Iterator[tuple[Reco
         elif labelled:
             raise Fisheye3RError(
                 f"{path} has no labels. Give a folder with a scene.json, a TUM RGB-D folder or a bag with depth and "
-                "poses, or use the scheme ssl."
+                "poses. Only distilling with the scheme ssl needs none."
             )
         yield recording, labels and _on_corrected_clocks(labels, recording.offsets)
 
