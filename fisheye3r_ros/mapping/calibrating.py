@@ -9,10 +9,10 @@ import numpy as np
 
 from fisheye3r_ros.geometry.lens import Lens, as_equidistant
 from fisheye3r_ros.geometry.lens_unknowns import as_kannala_brandt
-from fisheye3r_ros.geometry.transforms import invert, length, to_step
+from fisheye3r_ros.geometry.transforms import compose, invert, length, to_step
 from fisheye3r_ros.mapping.estimate import DOUBT, OUTLIER, TOLERANCE, Estimate
 from fisheye3r_ros.mapping.graph import Graph
-from fisheye3r_ros.mapping.landmarks import Fix
+from fisheye3r_ros.mapping.landmarks import Fix, Landmarks
 from fisheye3r_ros.mapping.pairing import pair_up, sight_of
 from fisheye3r_ros.mapping.rig import MIN_PARALLAX
 from fisheye3r_ros.mapping.tracks import Matches, Shot
@@ -67,16 +67,41 @@ def link_strangers(graph: Graph) -> bool:
         return False
     for _, pair in found:
         trial.landmarks.update(pair.landmarks)
-    old, free = [matches for shot in keyframes for matches in shot.matches], [shot.instant for shot in keyframes[1:]]
+    old = [matches for shot in keyframes for matches in shot.matches]
     before = estimate.copy().adjust(old, (), 1)
     trial.adjust(old + new, (), 4, mounts=rig.mount_priors, tolerance=30)
-    for tolerance in (8, 3, TOLERANCE):
-        after = trial.adjust(old + new, free, 5, rig.lens_priors, rig.mount_priors, doubt=DOUBT, tolerance=tolerance)
+    after = _settled(trial, graph, old + new, DOUBT)
     fitting = np.concatenate([after.pop(matches) for matches in new]) < OUTLIER
     if fitting.mean() < 0.6 or any(RELIEF * _error(after, name) > _error(before, name) for name in trial.mounts):
         return False
     for shot, pair in found:
         shot.corners, shot.matches = [*shot.corners, *pair.landmarks], shot.matches + pair.inliers
+    _adopt(graph, trial)
+    return True
+
+
+def start_afresh(graph: Graph) -> bool:
+    """Solve a rig that has hardly moved again from its turns alone, and keep that if it fits plainly better.
+
+    Over so short a way, one camera can take a turn for a shift, and those that are mounted later inherit that.
+    """
+    rig, estimate, keyframes = graph.rig, graph.estimate, graph.keyframes
+    if rig.given_mounts or not rig.mount_priors or _has_travelled(graph):
+        return False
+    tracks, free = [matches for shot in keyframes for matches in shot.matches], [shot.instant for shot in keyframes[1:]]
+    trial, start = estimate.copy(), estimate.poses[keyframes[0].instant][:3, 3]
+    if not (before := trial.adjust(tracks, (), 1)):
+        return False
+    nearness = np.median(np.concatenate([known.inverse_range for known in estimate.landmarks.values()]))
+    for host, known in estimate.landmarks.items():
+        trial.landmarks[host] = Landmarks.guessed(known.guess * nearness / (np.median(known.guess) + 1e-9))
+    trial.poses |= {instant: compose(estimate.poses[instant][:3, :3], start) for instant in free}
+    trial.mounts |= {
+        name: compose(estimate.mounts[name][:3, :3], p[:3, 3]) for name, (p, _) in rig.mount_priors.items()
+    }
+    after = _settled(trial, graph, tracks, doubt=1)
+    if sum(_error(after, name) for name in trial.mounts) > RELIEF * sum(_error(before, name) for name in trial.mounts):
+        return False
     _adopt(graph, trial)
     return True
 
@@ -111,6 +136,14 @@ def drop_false_lenses(graph: Graph) -> bool:
         trial.lenses |= {name: estimate.lenses[name] for name in given if name not in false}
         _adopt(graph, trial)
     return bool(false)
+
+
+def _settled(trial: Estimate, graph: Graph, tracks: list[Matches], doubt: float) -> dict[Matches, np.ndarray]:
+    """Adjust everything from a start that is pixels off, and return the errors."""
+    free, priors = [shot.instant for shot in graph.keyframes[1:]], (graph.rig.lens_priors, graph.rig.mount_priors)
+    for tolerance in (8, 3, TOLERANCE):
+        errors = trial.adjust(tracks, free, 5, *priors, doubt=doubt, tolerance=tolerance)
+    return errors
 
 
 def _adopt(graph: Graph, trial: Estimate) -> None:

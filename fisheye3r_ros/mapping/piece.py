@@ -10,7 +10,7 @@ import numpy as np
 from fisheye3r_ros.config import MappingConfig
 from fisheye3r_ros.geometry.transforms import invert
 from fisheye3r_ros.mapping import storage
-from fisheye3r_ros.mapping.calibrating import drop_false_lenses, drop_false_links, link_strangers
+from fisheye3r_ros.mapping.calibrating import drop_false_lenses, drop_false_links, link_strangers, start_afresh
 from fisheye3r_ros.mapping.estimate import DOUBT
 from fisheye3r_ros.mapping.fusion import Fusion
 from fisheye3r_ros.mapping.graph import RECENT, Graph
@@ -82,6 +82,8 @@ class Piece:
         if self._config.refine:
             if self._mount_cameras():  # the other lenses are better known than at the last try
                 self._correct([shot for shot in keyframes if shot.pictures], wide=True)
+            if self._count <= WIDE:
+                start_afresh(graph)
             held = TRACK_LIFE if len(graph.estimate.poses) > len(keyframes) else 0  # they tie the rest to older ones
             for _ in range(3):
                 graph.adjust(len(keyframes) - held, 10, calibrate=True, doubt=DOUBT)
