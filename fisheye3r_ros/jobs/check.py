@@ -67,8 +67,8 @@ def check_model(model: Model) -> Check:
         views = walk.views[: len(FRAMES)]
         poses = _mapped_poses(predictor, replace(walk, views=views))
     true = np.array([view.world_from_camera for view in views])
-    errors = np.median(pair_errors(poses, true), 0).tolist() if len(poses) == len(true) else (np.inf, np.inf)
-    return Check(*errors, range_error, seconds, _peak_bytes(model.network.device), corrected)
+    turn, way = np.median(pair_errors(poses, true), 0).tolist() if len(poses) == len(true) else (np.inf, np.inf)
+    return Check(turn, way, range_error, seconds, _peak_bytes(model.network.device), corrected)
 
 
 def _predict(predictor: Predictor, scene: Scene, views: list[View]) -> Prediction:
