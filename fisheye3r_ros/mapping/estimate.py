@@ -229,7 +229,7 @@ class _Problem:
                 for start, end, distance, deviation in strides
                 if start in self.instants and end in self.instants
             ],
-            doubt,
+            min(doubt, DOUBT),  # a lens has nothing else to hold it on a straight run
         )
         return Bundle(self.seen, beliefs, self.start)
 

@@ -85,8 +85,8 @@ class Piece:
             if self._count <= WIDE:
                 start_afresh(graph)
             held = TRACK_LIFE if len(graph.estimate.poses) > len(keyframes) else 0  # they tie the rest to older ones
-            for _ in range(3):
-                graph.adjust(len(keyframes) - held, 10, calibrate=True, doubt=DOUBT)
+            for doubt in (DOUBT, DOUBT**2, DOUBT**3):
+                graph.adjust(len(keyframes) - held, 10, calibrate=True, doubt=doubt)
             if any(tie.motion is not None for tie in graph.route.ties):
                 graph.move(graph.route.relaxed(graph.scale_is_held))
             graph.pull_surfaces(keyframes)
