@@ -1,16 +1,14 @@
 """The figures of docs/compact.md: `pytest test/test_compact_accuracy.py -s` prints them."""
 
 import json
-from itertools import permutations
 
 import cv2
 import numpy as np
 import pytest
-from scipy.spatial.transform import Rotation
 
 import fisheye3r_ros
 from fisheye3r_ros.formats.scene import read_scene
-from fisheye3r_ros.geometry.transforms import invert, normalised
+from fisheye3r_ros.geometry.metrics import abs_rel, degrees_between, pair_errors, pose_auc
 
 pytestmark = pytest.mark.slow
 
@@ -49,10 +47,6 @@ def some(items, count):
     return items[:: -(-len(items) // count)]
 
 
-def degrees_between(a, b):
-    return np.degrees(np.arccos((normalised(a) * normalised(b)).sum(-1).clip(-1, 1)))
-
-
 def single_frame_errors(model, folder, with_tokens):
     """Means over up to 12 frames: AbsRel after one median scale, that scale, and the ray error."""
     scene, cameras, rows = read_scene(folder), description(folder)["cameras"], []
@@ -65,9 +59,7 @@ def single_frame_errors(model, folder, with_tokens):
             ray_error[cv2.resize(mask, ray_error.shape[::-1]) < 255] = np.nan
         absrel = scale = np.nan
         if truth is not None:
-            ratio = cv2.resize(prediction.depth[0], truth.shape[::-1]) / truth
-            scale = np.nanmedian(ratio)
-            absrel = np.nanmean(np.abs(ratio / scale - 1))
+            absrel, scale = abs_rel(cv2.resize(prediction.depth[0], truth.shape[::-1]), truth)
         rows.append((absrel, scale, np.nanmean(ray_error)))
     return np.mean(rows, axis=0)
 
@@ -114,10 +106,7 @@ def test_poses_of_four_instants(model, shared, name, least):
     for start in some(range(0, len(views) - 3 * len(cameras), len(cameras)), 8):
         window = views[start : start + 4 * len(cameras)]
         poses = model([view.image() for view in window], fisheye=[cameras[v.camera]["fisheye"] for v in window]).poses
-        for i, j in permutations(range(len(window)), 2):
-            ours, truth = invert(poses[i]) @ poses[j], invert(window[i].world_from_camera) @ window[j].world_from_camera
-            turn = np.degrees(Rotation.from_matrix(ours[:3, :3].T @ truth[:3, :3]).magnitude())
-            errors.append((turn, degrees_between(ours[:3, 3], truth[:3, 3])))
-    auc = (1 - np.max(errors, axis=1) / 30).clip(0).mean()
+        errors.extend(pair_errors(poses, np.array([view.world_from_camera for view in window])))
+    auc = pose_auc(np.array(errors))
     print(f"\n{name}: AUC@30 {auc:.2f}, median rotation and direction errors {np.median(errors, axis=0).round(1)}")
     assert auc >= least

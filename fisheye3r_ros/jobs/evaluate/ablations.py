@@ -63,5 +63,5 @@ def _curves(name: str, scores: dict[int, Figures]) -> Result:
     picture, axes = panels(shown, 2.6, subplot_kw={"xlabel": name, "xticks": list(scores)})
     for panel, figure in zip(axes, shown, strict=True):
         panel.plot(list(scores), [row[figure] for row in rows], "o-")
-        panel.set_ylim(bottom=0)
+        panel.axhline(0, color="grey", linewidth=0.5)
     return Result(rows, picture)

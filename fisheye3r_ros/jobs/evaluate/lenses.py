@@ -128,6 +128,6 @@ def classifier(bench: Bench) -> Result:
     for panel, title in zip(axes, shown, strict=True):
         for name in (name for name in rows[0] if name.startswith(title)):
             panel.plot(list(STRENGTHS), [row[name] for row in rows], "o-", label=name.removeprefix(title))
-        panel.set_ylim(bottom=0)
+        panel.axhline(0, color="grey", linewidth=0.5)
     axes[-1].legend(frameon=False)
     return Result(rows, figure)
