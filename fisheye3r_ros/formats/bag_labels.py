@@ -68,7 +68,7 @@ def _depth_topics(bag: Bag, firsts: dict[str, Any], frames: dict[str, str], conf
     if not chosen:
         raise Fisheye3RError(
             f"{bag.path} has no depth in a camera's own frame. Its depth topics: {listed}. "
-            "Set depth_topics to CAMERA=TOPIC if one is registered to the image, or use the scheme ssl."
+            "Set depth_topics to CAMERA=TOPIC if one is registered to the image. Distilling by ssl needs none."
         )
     return chosen
 
@@ -78,7 +78,7 @@ def _pose_topic(bag: Bag, wanted: str) -> str:
     chosen = [topic for topic in found if not wanted or topic.strip("/") == wanted.strip("/")]
     if len(chosen) != 1:
         raise Fisheye3RError(
-            f"Set pose_topic to the true poses of {bag.path}, or use the scheme ssl. "
+            f"Set pose_topic to the true poses of {bag.path}; distilling by ssl needs none. "
             f"Its pose and odometry topics: {', '.join(found) or 'none'}."
         )
     return chosen[0]
