@@ -21,7 +21,7 @@ from fisheye3r_ros.mapping.results import Extension, Placement
 from fisheye3r_ros.nodes.map_topics import MapTopics
 from fisheye3r_ros.nodes.odometry import Moment
 from fisheye3r_ros.nodes.poses import PoseOutput
-from fisheye3r_ros.nodes.process import explain
+from fisheye3r_ros.nodes.process import explain, release_memory
 from fisheye3r_ros.nodes.worker import Worker
 
 Result = TypeVar("Result")
@@ -204,6 +204,8 @@ def _track(mapper: Mapper, moments: list[Moment]) -> list[list[Placement]]:
 def _extend(mapper: Mapper, flush: bool) -> _Step:
     window = mapper.next_window(flush=flush)
     extension = None if window is None else mapper.extend(window)
+    if window:
+        release_memory()
     moved = extension is not None and extension.moved
     path = [placement for camera in mapper.summary() for placement in mapper.path(camera)] if moved else None
     return _Step(window is not None, extension, path)

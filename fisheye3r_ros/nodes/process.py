@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import logging
 import os
 import signal
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import rclpy
@@ -36,6 +38,12 @@ def explain(logger: Any, error: BaseException) -> str:
         return str(error)
     logger.error("".join(traceback.format_exception(error)), throttle_duration_sec=10)
     return f"Unexpected {error!r}. The log has the traceback."
+
+
+def release_memory() -> None:
+    """glibc keeps what each thread has freed, so the process would stay at the sum of all its peaks."""
+    with suppress(AttributeError, TypeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def run(job: Callable[[], None]) -> int:
