@@ -36,6 +36,7 @@ def test_turning_on_the_spot_stays_on_the_spot():
     assert length(steps[:, :3]).max() < 0.02 * np.median(length(segment.cloud.points))
 
 
+@pytest.mark.slow
 def test_a_lorry_that_crosses_a_waiting_camera_s_view_does_not_move_it():
     walk, lorry = instants(WALK, 0, 8), cv2.resize(instants(DRIVE, 0, 1)[0].frames[0].image, (400, 360))
 
@@ -66,6 +67,7 @@ def test_a_camera_that_fires_late_is_placed_where_it_was_then():
     assert compare(DRIVE, segment.placements)[1] < 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrong",
     [

@@ -19,6 +19,7 @@ def positions(placements):
     return np.array([placement.map_from_camera[:3, 3] for placement in placements])
 
 
+@pytest.mark.slow
 def test_a_jump_begins_a_segment_and_a_jump_back_rejoins_the_first():
     mapper, walk = make_mapper(WALK, calibrated=False), instants(WALK, 0, 12)
     sequence = restamped(walk + elsewhere(6) + walk[1:])

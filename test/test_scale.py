@@ -53,7 +53,7 @@ def test_a_rig_s_baseline_outranks_odometry():
     assert compare(DRIVE, segment.placements)[0] == pytest.approx(1, rel=0.03)
 
 
-@pytest.mark.parametrize("mounted", [True, False])
+@pytest.mark.parametrize("mounted", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_odometry_joins_the_two_sides_of_a_blackout(mounted):
     sequence, mapper = driven(["front"]), mapper_of(["front"], mounted, close_loops=False)
     (segment,) = run(mapper, sequence[:6] + sequence[16:])

@@ -49,6 +49,9 @@ class Oracle:
     def __init__(self):
         self.warnings, self.shown = [], []
 
+    def signature(self, image):
+        return image.mean((0, 1))
+
     def __call__(self, images, *, resize, fisheye, lenses, poses):
         assert not any(fisheye)
         self.shown = [image.shape[:2] for image in images]

@@ -8,7 +8,6 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from fisheye3r_ros.errors import Fisheye3RError
-from fisheye3r_ros.formats.output_folder import writing_to
 
 FISHEYE, MIXED, DEPTH = "a fisheye camera", "both types of camera in one input", "a fisheye camera with depth"
 TOKENS, TRAINING = "fisheye tokens (--tokens)", "input to learn from (--train)"
@@ -49,6 +48,8 @@ class Plan:
         return list(EXPERIMENTS if "all" in self.experiments else dict.fromkeys(self.experiments))
 
     def check(self, training: Sequence[str]) -> None:
+        from fisheye3r_ros.formats.output_folder import writing_to  # `--help` does not wait for NumPy
+
         for name in self.experiments or [""]:
             if name not in (*EXPERIMENTS, "all"):
                 raise Fisheye3RError(f"There is no experiment '{name}'. Choose from: {', '.join(EXPERIMENTS)}, all.")
