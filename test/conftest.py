@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 # These start first, so that the short files can fill the gaps and both workers end together.
-LONGEST = ("accuracy", "distill_runs", "node_hall", "dense_recordings", "node_replay", "node_live", "parity", "mapper")
+LONGEST = ("accuracy", "distill_runs", "parity", "node_replay", "node_hall", "compact_accuracy", "mapper", "node_live")
 
 
 def pytest_addoption(parser):

@@ -91,7 +91,14 @@ def test_the_node_publishes_nothing_unconfirmed(backbone, folder):
         probe.finish()
         assert "Traceback" not in probe.log()
         assert f"Backbone {backbone} on cpu" in probe.log()
-        clouds = [read_cloud(message)[0] for message in probe.heard["points"] + probe.heard["map"]]
         links = {child: link for (_, child), link in probe.links().items()}
-        poses = {(child.removesuffix("_unscaled"), at): pose for child in links for at, pose in links[child].items()}
-        assert_true(poses, np.concatenate([np.empty((0, 3)), *clouds]), metric="base_link" in links)
+        clouds = {}
+        # The map may turn metric on the way, so each frame and each cloud is judged in its own unit.
+        for message in probe.heard["points"] + probe.heard["map"]:
+            stamp = message.header.stamp.sec * 10**9 + message.header.stamp.nanosec
+            metric = stamp >= min(links.get("base_link", [np.inf]))
+            clouds.setdefault("base_link" if metric else "front_unscaled", []).append(read_cloud(message)[0])
+        for child in links.keys() | clouds.keys():
+            poses = {(child.removesuffix("_unscaled"), at): pose for at, pose in links.get(child, {}).items()}
+            points = np.concatenate([np.empty((0, 3)), *clouds.get(child, [])])
+            assert_true(poses, points, metric=child == "base_link" or len(poses) == 1)

@@ -28,8 +28,9 @@ TELLING_TURN = np.pi / 3
 
 def make_metric(graph: Graph, keyframes: Sequence[Shot], height: float) -> bool:
     """Put the map into metres by the best measure that these keyframes allow. Returns whether there was one."""
+    stereo, sure = stereo_scale(graph.estimate, graph.rig, keyframes[-1])
     measures = {
-        "rig": lambda: stereo_scale(graph.estimate, graph.rig, keyframes[-1]),
+        "rig": lambda: sure and stereo,
         "odometry": lambda: odometry_scale(graph, keyframes),
         "height": lambda: height_scale(graph, keyframes, height),
     }
@@ -41,6 +42,9 @@ def make_metric(graph: Graph, keyframes: Sequence[Shot], height: float) -> bool:
                 shot.stride = None
             measure_strides(graph, len(keyframes), height)
             return True
+    # The mounts are in metres, and bend the cameras' paths in a unit that is far off.
+    if stereo and not graph.metric and abs(np.log(stereo)) > 2 * CONSENSUS:
+        graph.transform(np.eye(4), stereo)
     return False
 
 
@@ -61,17 +65,19 @@ def height_scale(graph: Graph, keyframes: Sequence[Shot], height: float) -> floa
     return height / ground[1] if ground and ground[1] else None
 
 
-def stereo_scale(estimate: Estimate, rig: Rig, shot: Shot) -> float | None:
-    """Metres per map unit, if enough landmarks that two of a keyframe's cameras see agree on it."""
+def stereo_scale(estimate: Estimate, rig: Rig, shot: Shot) -> tuple[float | None, bool]:
+    """Metres per map unit, if enough landmarks that two cameras see agree on it, and whether most of them do."""
     cameras = sorted(shot.pictures.keys() & estimate.mounts.keys())
     pairs = [pair for pair in permutations(cameras, 2) if rig.baseline(*pair) > MIN_BASELINE]
-    best = np.empty(0)
+    answers = []
     for trial in TRIALS if pairs else ():
         logs = np.concatenate([_log_scales(estimate, shot, *pair, trial) for pair in pairs])
-        agree = logs[np.abs(logs - np.median(logs)) < CONSENSUS] if len(logs) else logs
-        if len(agree) > max(len(best), len(logs) / 2):
-            best = agree
-    return float(np.exp(np.median(best))) if len(best) >= WITNESSES else None
+        near = np.abs(logs[:, None] - logs[:: 1 + len(logs) // 100]) < CONSENSUS
+        agree = logs[near[:, near.sum(0).argmax()]] if len(logs) else logs
+        if len(agree) >= WITNESSES:
+            answers.append((len(agree) > len(logs) / 2, len(agree), float(np.exp(np.median(agree)))))
+    sure, _, scale = max(answers, default=(False, 0, None))
+    return scale, sure
 
 
 def turning_shows_scale(estimate: Estimate, rig: Rig, keyframes: Sequence[Shot]) -> bool:
