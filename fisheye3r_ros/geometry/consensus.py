@@ -7,6 +7,11 @@ import numpy as np
 from fisheye3r_ros.geometry.transforms import fit_similarity, length, normalised
 
 
+def weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
+    order = np.argsort(values)
+    return values[order[np.searchsorted(np.cumsum(weights[order]), weights.sum() / 2)]]
+
+
 def _triples(count: int, tries: int) -> np.ndarray:
     return np.random.default_rng(0).integers(count, size=(tries, 3))
 

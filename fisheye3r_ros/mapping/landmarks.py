@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fisheye3r_ros.geometry.consensus import weighted_median
 from fisheye3r_ros.mapping.tracks import Corners, Matches
 
 GUESS_SPREAD = 0.6  # deviation of a guessed inverse range, relative to it
@@ -28,8 +29,7 @@ class Landmarks:
     def prior(self) -> tuple[np.ndarray, np.ndarray]:
         """The guess at the scale of the estimate, and its weak information."""
         weights = np.minimum(self.information * self.inverse_range**2, 100) + 1e-3
-        order = np.argsort(ratios := self.inverse_range / (self.guess + 1e-9))
-        scale = ratios[order[np.searchsorted(np.cumsum(weights[order]), weights.sum() / 2)]]
+        scale = weighted_median(self.inverse_range / (self.guess + 1e-9), weights)
         mean = self.guess * (scale or 1)
         return mean, (self.spread * (mean + 0.3 * mean.mean() + 1e-6)) ** -2
 

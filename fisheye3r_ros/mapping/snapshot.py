@@ -20,6 +20,7 @@ from fisheye3r_ros.mapping.graph import RECENT, Graph
 from fisheye3r_ros.mapping.piece import Piece
 from fisheye3r_ros.mapping.places import signature_of
 from fisheye3r_ros.mapping.route import Route, Stop, Tie
+from fisheye3r_ros.mapping.scan import DEPTH
 from fisheye3r_ros.mapping.shelf import Key, packed, unpacked
 from fisheye3r_ros.models.prediction import Predictor
 
@@ -110,7 +111,7 @@ def _unshelved(piece: Piece) -> Iterator[tuple[Key, storage.Record]]:
     graph = piece.graph
     for shot in graph.keyframes:
         if shot.surfaces and (depth := piece.fusion.record(shot)):
-            yield (shot.instant, storage.DEPTH), depth
+            yield (shot.instant, DEPTH), depth
         for camera, record in storage.place_records(graph, shot).items():
             yield (shot.instant, storage.PLACE + camera), record
     for keyframe, record in storage.frame_records(graph, graph.shots):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from fisheye3r_ros.mapping.places import Place, Sight, as_record, from_record
 from fisheye3r_ros.mapping.results import Placement
 from fisheye3r_ros.mapping.tracks import Shot
 
-DEPTH, FRAMES, PLACE = "depth", "frames", "place/"  # the last is followed by a camera's name
+FRAMES, PLACE = "frames", "place/"  # the last is followed by a camera's name
 
 Record = dict[str, np.ndarray]
 
@@ -37,8 +38,7 @@ def recall(graph: Graph, place: Place) -> Sight | None:
         return sight_of(estimate, shot, camera) if shot and camera in estimate.mounts else None
     sight = from_record(place, graph.shelf[keyframe, PLACE + camera], graph.route.stops[keyframe].scale)
     if keyframe in estimate.poses and camera in estimate.mounts:  # its calibration may have been refined since
-        lens, mount = estimate.lenses[camera], estimate.mount_at(camera, keyframe)
-        return Sight(keyframe, camera, sight.picture, lens, mount, sight.inverse_range)
+        return replace(sight, lens=estimate.lenses[camera], mount=estimate.mount_at(camera, keyframe))
     return sight
 
 

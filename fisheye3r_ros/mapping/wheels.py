@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fisheye3r_ros.geometry.consensus import weighted_median
 from fisheye3r_ros.geometry.transforms import compose, invert, length, nearest_rotation
 from fisheye3r_ros.mapping.graph import Graph
 from fisheye3r_ros.mapping.tracks import Shot
@@ -18,8 +19,7 @@ def odometry_scale(graph: Graph, keyframes: Sequence[Shot]) -> float | None:
     if steps := _steps(graph, keyframes):
         seen, driven = map(length, steps)
         # The median by distance, so that neither a slipping wheel nor a long wait counts.
-        order = np.argsort(ratios := driven / (seen + 1e-12))
-        return float(ratios[order[np.searchsorted(np.cumsum(seen[order]), seen.sum() / 2)]]) or None
+        return float(weighted_median(driven / (seen + 1e-12), seen)) or None
     return None
 
 
