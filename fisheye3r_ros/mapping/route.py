@@ -14,8 +14,7 @@ from fisheye3r_ros.geometry.solver import minimise
 from fisheye3r_ros.geometry.transforms import invert, length, stretched, to_step
 
 DRIFT = 0.002  # radians that tracking errs by over one radian of parallax and turn; it grows with the root
-SCALE_DRIFT = 8  # times that, in log scale
-RATIO_SPREAD = 0.03  # of a log scale that comes from comparing two depth maps
+SCALE_DRIFT = 3  # times that, in log scale
 WELL_TRACKED = 200  # matches; a step with fewer errs by more
 
 Moves = dict[int, tuple[np.ndarray, float]]  # a keyframe's new pose, and the factor on the lengths around it
@@ -92,7 +91,6 @@ class Route:
         spans = np.array([stop.reach for stop in stops])[ends[:, 0]] + length(motions[:, :3, 3])
         deviations = np.array([tie.slack for tie in ties])[:, None] * np.repeat([1, SCALE_DRIFT], [6, 1])
         deviations[:, :3] *= spans[:, None]
-        deviations[[tie.motion is not None for tie in ties], 6] = RATIO_SPREAD
         edges = Edges(ends, motions, np.log([1 if rigid else tie.ratio for tie in ties]), deviations)
         unknowns = np.outer([keyframe in free for keyframe in numbers], [True] * 6 + [not rigid])
         start = Similarities(np.array([stop.pose for stop in stops]), np.zeros(len(stops)))
