@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from fisheye3r_ros.cli.bench import ROW_LIST, bench
 from fisheye3r_ros.cli.check import check
 from fisheye3r_ros.cli.demo import demo
 from fisheye3r_ros.cli.distill import distill
@@ -28,6 +29,7 @@ app.command()(inspect)
 app.command()(distill)
 app.command("eval")(eval_command)
 app.command()(check)
+app.command(epilog=ROW_LIST)(bench)
 app.command()(fetch)
 app.command()(demo)
 
