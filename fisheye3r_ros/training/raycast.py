@@ -4,7 +4,9 @@ Rays come in tiles of neighbours. Each tile keeps the few primitives that it can
 dozens and not against the whole scene. All of it is elementwise work and reductions, which `torch.compile` fuses.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, wraps
 from typing import ParamSpec, TypeVar
 
@@ -14,7 +16,8 @@ from torch import Tensor
 from fisheye3r_ros.training.scenes.layout import CENTRE, HALF, HOLES, SHADOW, SHAPE, TO_UNIT
 
 TILE = 14
-CANDIDATES = 32
+CANDIDATES = 32  # of a tile, on a GPU
+CPU_PAIRS = 256  # of a tile and a candidate, tested at a time
 FAR = 1e4
 Vector = tuple[Tensor, ...]  # x, y and z apart, so that no intermediate result has a trailing axis of three
 
@@ -22,16 +25,29 @@ Vector = tuple[Tensor, ...]  # x, y and z apart, so that no intermediate result 
 Bundle = tuple[Tensor, Tensor]  # the mean of each tile's vectors, and how far from it they reach
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+COMPILING = ContextVar("compiling", default=False)
+# Left to itself the compiler would not use vector instructions in a loop that gathers.
+_OPTIONS = {"max_fusion_size": 256, "cpp.enable_tiling_heuristics": False}
+
+
+@contextmanager
+def compiled_on_cpu() -> Iterator[None]:
+    """Render several times faster, for training. It needs a C++ compiler, which runs for each number of scenes."""
+    token = COMPILING.set(True)
+    try:
+        yield
+    finally:
+        COMPILING.reset(token)
 
 
 def fused(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Compile a function for tensors on a GPU. On a CPU it runs as written, and needs no compiler."""
-    compiled = cache(lambda: torch.compile(function, dynamic=False, fullgraph=True, options={"max_fusion_size": 256}))
+    """Compile a function for tensors on a GPU. On a CPU it runs as written, unless within `compiled_on_cpu`."""
+    compiled = cache(lambda: torch.compile(function, dynamic=False, fullgraph=True, options={**_OPTIONS}))
 
     @wraps(function)
     def dispatch(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         on_gpu = any(isinstance(argument, Tensor) and argument.is_cuda for argument in args)
-        return (compiled() if on_gpu else function)(*args, **kwargs)
+        return (compiled() if on_gpu or COMPILING.get() else function)(*args, **kwargs)
 
     return dispatch
 
@@ -95,7 +111,7 @@ def distance_to(primitives: Tensor, origins: Tensor, directions: Tensor) -> Tens
 @fused
 def _bundle(vectors: Tensor) -> Bundle:
     mean = vectors.mean(2, keepdim=True)
-    return mean, (vectors - mean).norm(dim=-1).amax(-1, keepdim=True)
+    return mean, (vectors - mean).square().sum(-1).amax(-1, keepdim=True).sqrt()
 
 
 @fused
@@ -128,15 +144,37 @@ def _by_column(primitives: Tensor, indices: Tensor) -> Tensor:
     return rows_of(primitives, indices).mT.contiguous()
 
 
+@fused
+def _distance_of_pairs(primitives: Tensor, origins: Tensor, directions: Tensor, pairs: Tensor) -> Tensor:
+    scene, tile, index = pairs
+    return distance_to(primitives[scene, index, None], origins[scene, tile], directions[scene, tile])
+
+
+def _nearest_of_all(primitives: Tensor, origins: Tensor, directions: Tensor, touched: Tensor) -> Tensor:
+    """Each tile is tested against all that it touches, and pays for no more."""
+    scenes, tiles, rays, _ = origins.shape
+    # Positive floats sort as their bits do, so one minimum finds the distance and, in the low bits, whose it is.
+    best = torch.full((scenes * tiles, rays), 0x7F800000 << 32)  # infinity
+    found = touched.nonzero().T
+    for start in range(0, found.shape[1], CPU_PAIRS):
+        pairs = found[:, torch.arange(start, start + CPU_PAIRS).clamp_max(found.shape[1] - 1)].contiguous()
+        bits = _distance_of_pairs(primitives, origins, directions, pairs).view(torch.int32)
+        keys = bits.long().bitwise_left_shift_(32).add_(pairs[2, :, None])
+        best.scatter_reduce_(0, (pairs[0] * tiles + pairs[1])[:, None].expand_as(keys), keys, "amin")
+    return (best & 0xFFFFFFFF).view(scenes, tiles, rays)
+
+
+def _nearest_of_few(primitives: Tensor, origins: Tensor, directions: Tensor, touched: Tensor) -> Tensor:
+    """A GPU wants one shape, and drops the least conspicuous of a crowded tile."""
+    counts, total = touched.cumsum(-1, dtype=torch.int16), primitives.shape[1]
+    ranks = torch.arange(1, CANDIDATES + 1, device=counts.device, dtype=counts.dtype).expand(*counts.shape[:2], -1)
+    indices = torch.searchsorted(counts, ranks.contiguous())
+    indices = indices.where(indices < total, indices[..., :1] % total)  # spare places repeat the first candidate
+    return indices.gather(-1, nearest(_by_column(primitives, indices), origins, directions))
+
+
 def first_hits(primitives: Tensor, origins: Tensor, directions: Tensor, shadows_only: bool = False) -> Tensor:
     """For (scenes, tiles, rays, 3) rays, the index of the primitive that each meets first, if it meets any."""
     least_shadow = primitives.new_full((), float(shadows_only))
-    counts = touches(primitives.mT.contiguous(), _bundle(origins), _bundle(directions), least_shadow).cumsum(
-        -1, dtype=torch.int16
-    )
-    # A GPU wants one shape, and drops the least conspicuous of a crowded tile; a CPU takes as many as there are.
-    kept = CANDIDATES if primitives.is_cuda else max(1, int(counts.max()))
-    ranks = torch.arange(1, kept + 1, device=counts.device, dtype=counts.dtype).expand(*counts.shape[:2], -1)
-    indices = torch.searchsorted(counts, ranks.contiguous())
-    indices = indices.where(indices < primitives.shape[1], 0)  # spare places hold the first primitive, the ground
-    return indices.gather(-1, nearest(_by_column(primitives, indices), origins, directions))
+    touched = touches(primitives.mT.contiguous(), _bundle(origins), _bundle(directions), least_shadow)
+    return (_nearest_of_few if primitives.is_cuda else _nearest_of_all)(primitives, origins, directions, touched)

@@ -11,20 +11,23 @@ from torch.nn.functional import avg_pool2d, pad
 from fisheye3r_ros.geometry.lens import Lens
 from fisheye3r_ros.training import raycast, shading
 from fisheye3r_ros.training.raycast import FAR, TILE
-from fisheye3r_ros.training.scenes import Scene, textures
+from fisheye3r_ros.training.scenes import Scene, layout, textures
 from fisheye3r_ros.training.shading import SHADOW_SIZE, Lighting
 
 CPU_TILES = 32  # tiles at a time: few enough to stay in the cache
+COMPILED_CPU_TILES = 128
 GPU_TILES = 4608  # always this many, so that each kernel is compiled once
 
 
 def _pieces(*tiled: Tensor) -> Iterator[tuple[Tensor, ...]]:
     """The tiles in runs of equal length; the last run is filled up with repeats of the last tile."""
     total, device = tiled[0].shape[1], tiled[0].device
-    count = GPU_TILES if device.type == "cuda" else CPU_TILES
+    count = GPU_TILES if device.type == "cuda" else COMPILED_CPU_TILES if raycast.COMPILING.get() else CPU_TILES
     for start in range(0, total, count):
         indices = torch.arange(start, start + count, device=device).clamp_max(total - 1)
-        yield tuple(tensor.index_select(1, indices) for tensor in tiled)
+        pieces = tuple(tensor.index_select(1, indices) for tensor in tiled)
+        # A CPU's vector instructions want each component in one stretch of memory.
+        yield pieces if device.type == "cuda" else tuple(p.movedim(-1, 0).contiguous().movedim(0, -1) for p in pieces)
 
 
 def _joined(pieces: list[Tensor], views: int, height: int, width: int) -> Tensor:
@@ -32,8 +35,9 @@ def _joined(pieces: list[Tensor], views: int, height: int, width: int) -> Tensor
 
 
 @raycast.fused
-def _distance_to_hits(primitives: Tensor, hits: Tensor, origins: Tensor, directions: Tensor) -> Tensor:
-    return raycast.distance_to(raycast.rows_of(primitives, hits), origins, directions)
+def _distance_to_casters(primitives: Tensor, hits: Tensor, origins: Tensor, directions: Tensor) -> Tensor:
+    table = raycast.rows_of(primitives, hits)
+    return raycast.distance_to(table, origins, directions).where(table[..., layout.SHADOW] > 0, FAR)
 
 
 class Stage:
@@ -52,7 +56,7 @@ class Stage:
         distances = []
         for origins, directions in _pieces(raycast.to_tiles(start), raycast.to_tiles(-towards.expand_as(start))):
             hits = raycast.first_hits(self.primitives, origins, directions, shadows_only=True)
-            distances.append(_distance_to_hits(self.primitives, hits, origins, directions)[..., None])
+            distances.append(_distance_to_casters(self.primitives, hits, origins, directions)[..., None])
         return (2 * radius - _joined(distances, *start.shape[1:4])).contiguous()
 
     def look(self, rays: Tensor, world_from_camera: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,7 +82,8 @@ class Renderer:
 
     def __init__(self, scene: Scene) -> None:
         lighting = Lighting(*(field[None] for field in shading.light(scene)))
-        self._stage = Stage(torch.from_numpy(scene.primitives)[None], lighting, torch.from_numpy(textures.atlas()))
+        drawn = scene.primitives[scene.primitives[:, layout.SHADOW] >= 0]
+        self._stage = Stage(torch.from_numpy(drawn)[None], lighting, torch.from_numpy(textures.atlas()))
         self._gain = 1.6 / float(
             lighting.ambient.mean() + 0.4 * lighting.sun.mean() + 0.1 * lighting.lamps[..., 3].mean()
         )

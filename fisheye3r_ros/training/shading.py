@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from fisheye3r_ros.training import raycast
 from fisheye3r_ros.training.scenes import Scene, layout, textures
@@ -80,7 +79,7 @@ def _texture(atlas: Tensor, index: Tensor, u: Tensor, v: Tensor, footprint: Tens
 def surface(
     primitives: Tensor, hits: Tensor, origins: Tensor, directions: Tensor, atlas: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Range, normal, linear albedo, and gloss with glow, of each ray's hit."""
+    """Range, normal, linear albedo, and gloss with glow, of each ray's hit. Components come first."""
     table = raycast.rows_of(primitives, hits)
     distance = raycast.distance_to(table, origins, directions)
     origin, direction = raycast.into_unit_cube(table, origins, directions)
@@ -94,7 +93,8 @@ def surface(
         for w, p, g, h in zip(shape, point, gaps, half, strict=True)
     )
     matrix = table[..., layout.TO_UNIT].unbind(-1)
-    normal = normalize(torch.stack([raycast.dot(matrix[axis::3], unit) for axis in range(3)], -1), dim=-1)
+    normal = torch.stack([raycast.dot(matrix[axis::3], unit) for axis in range(3)])
+    normal = normal / normal.square().sum(0).sqrt().clamp_min(1e-12)
 
     facing = [torch.where(curved, (w * p).abs() / h, -g) for w, p, g, h in zip(shape, point, gaps, half, strict=True)]
     on_top, on_end = facing[2] >= facing[0].maximum(facing[1]), facing[0] > facing[1].maximum(facing[2])
@@ -103,7 +103,7 @@ def surface(
     u, u_period = metres[1].where(on_end, metres[0]), period[1].where(on_end, period[0])
     v, v_period = metres[1].where(on_top, -metres[2]), period[1].where(on_top, period[2])
     pixel = (directions[:, :, 1:2] - directions[:, :, :1]).norm(dim=-1)
-    footprint = distance * pixel * (normal * directions).sum(-1).abs().clamp_min(0.02).rsqrt()
+    footprint = distance * pixel * (normal * directions.movedim(-1, 0)).sum(0).abs().clamp_min(0.02).rsqrt()
     index = table[..., layout.TEXTURE]
     colour = _texture(atlas, index, u / u_period, v / v_period, footprint * (u_period * v_period).rsqrt())
     dirt = _texture(atlas, textures.FIRST["cloud"] + index % textures.VARIANTS, u / 7, v / 7, footprint / 7)[0]
@@ -113,21 +113,21 @@ def surface(
         (tint * stain * (contrast * c + (1 - contrast) * (mean >> shift & 255) / 255)).clamp_min(0.02) ** 2.2
         for tint, c, shift in zip(table[..., layout.TINT].unbind(-1), colour, (0, 8, 16), strict=True)
     ]
-    return distance, normal, torch.stack(albedo, -1), table[..., layout.GLOSS : layout.GLOW + 1].contiguous()
+    return distance, normal, torch.stack(albedo), torch.stack([table[..., layout.GLOSS], table[..., layout.GLOW]])
 
 
 def _sunlit(shadows: Tensor, axes: Tensor, radius: Tensor, points: Tensor, normal: Tensor) -> Tensor:
-    """(..., LIGHTS): how much of each light reaches each point, from four texels of its shadow map."""
+    """(LIGHTS, ...): how much of each light reaches each point, from four texels of its shadow map."""
     texel = 2 * radius / SHADOW_SIZE
-    lifted = (points + 1.2 * texel[..., None] * normal)[..., None, :].unbind(-1)
-    x, y, height = (raycast.dot(axes[..., row, :].unbind(-1), lifted) for row in range(3))
-    x, y = ((value / texel[..., None] + SHADOW_SIZE / 2 - 0.5) for value in (x, y))
-    maps = torch.arange(len(shadows) * LIGHTS, device=x.device).view(-1, 1, 1, LIGHTS) * SHADOW_SIZE**2
+    lifted = (points + 1.2 * texel * normal).unbind()
+    x, y, height = (raycast.dot(axes[:, row].unbind(1), lifted) for row in range(3))
+    x, y = ((value / texel + SHADOW_SIZE / 2 - 0.5) for value in (x, y))
+    maps = torch.arange(len(shadows) * LIGHTS, device=x.device).view(-1, LIGHTS).T[..., None, None] * SHADOW_SIZE**2
     lit = torch.zeros_like(x)
     for column in (x.floor(), x.floor() + 1):
         for row in (y.floor(), y.floor() + 1):
-            index = row.clamp(0, SHADOW_SIZE - 1).long() * SHADOW_SIZE + column.clamp(0, SHADOW_SIZE - 1).long()
-            clear = height + 0.3 * texel[..., None] > shadows.flatten()[maps + index]
+            index = (row.clamp(0, SHADOW_SIZE - 1) * SHADOW_SIZE + column.clamp(0, SHADOW_SIZE - 1)).long()
+            clear = height + 0.3 * texel > shadows.flatten()[maps + index]
             lit = lit + clear * (1 - (x - column).abs()) * (1 - (y - row).abs())
     return lit.where((x.minimum(y) > 0) & (x.maximum(y) < SHADOW_SIZE - 1), 0.85)
 
@@ -137,33 +137,37 @@ def radiance(
     found: tuple[Tensor, ...], origins: Tensor, directions: Tensor, lighting: Lighting, shadows: Tensor, atlas: Tensor
 ) -> Tensor:
     """Linear RGB of each ray, from what `surface` found."""
-    distance, normal, albedo, finish = found
-    axes, radius, sun, ambient, horizon, zenith, lamps, weather = (field[:, None, None] for field in lighting)
-    cover, haze, clouds, bounce = weather.unbind(-1)
-    points = origins + distance[..., None] * directions
+    distance, normal, albedo, (gloss, glow) = found
+    # Short axes go first, so that the innermost loop is over rays, which vector instructions suit.
+    axes, radius, sun, ambient, horizon, zenith, lamps, weather = (f.movedim(0, -1)[..., None, None] for f in lighting)
+    cover, haze, clouds, bounce = weather
+    directions = directions.movedim(-1, 0)
+    points = origins.movedim(-1, 0) + distance * directions
     lit = _sunlit(shadows, axes, radius, points, normal)
-    cosines = (axes[..., 2, :] * normal[..., None, :]).sum(-1)
-    weights = (cosines[..., 1:] + 0.15).clamp_min(0)
-    openness = ((lit[..., 1:] * weights).sum(-1) + 0.15) / (weights.sum(-1) + 0.15)
-    diffuse = (0.25 + 0.75 * openness) * (bounce + (1 - bounce) * (0.5 + 0.5 * normal[..., 2]))
+    cosines = (axes[:, 2] * normal).sum(1)
+    weights = (cosines[1:] + 0.15).clamp_min(0)
+    openness = ((lit[1:] * weights).sum(0) + 0.15) / (weights.sum(0) + 0.15)
+    diffuse = (0.25 + 0.75 * openness) * (bounce + (1 - bounce) * (0.5 + 0.5 * normal[2]))
 
-    cosine = (normal * directions).sum(-1, keepdim=True)
+    cosine = (normal * directions).sum(0)
     mirrored = directions - 2 * cosine * normal
-    offsets = lamps[..., :3] - points[..., None, :]
-    squared = offsets.square().sum(-1)
-    power, towards = lamps[..., 3] / (squared + 1.5), offsets * squared.rsqrt()[..., None]
-    lamplight = (power * (towards * normal[..., None, :]).sum(-1).clamp_min(0)).sum(-1) * (0.3 + 0.7 * openness)
-    direct = lit[..., 0] * cosines[..., 0].clamp_min(0)
-    glint = (power * (towards * mirrored[..., None, :]).sum(-1).clamp_min(0) ** 32).sum(-1)
-    glint = glint + direct * sun[..., 1] * (axes[..., 0, 2, :] * mirrored).sum(-1).clamp_min(0) ** 32
-    sheen = (0.04 + 0.5 * (1 - cosine[..., 0].abs()) ** 4) * diffuse * (0.6 + 0.4 * (6 * mirrored[..., 2]).tanh())
-    colour = albedo * (ambient * diffuse[..., None] + sun * direct[..., None] + (lamplight + finish[..., 1])[..., None])
-    colour = colour + (finish[..., 0] * (0.6 * glint + sheen))[..., None]
-    colour = colour.lerp(0.7 * horizon, 1 - torch.exp(-haze * distance)[..., None])
+    offsets = lamps[:, :3] - points
+    squared = offsets.square().sum(1)
+    power, towards = lamps[:, 3] / (squared + 1.5), offsets * squared.rsqrt()[:, None]
+    lamplight = (power * (towards * normal).sum(1).clamp_min(0)).sum(0) * (0.3 + 0.7 * openness)
+    direct = lit[0] * cosines[0].clamp_min(0)
+    glint = (power * _highlight((towards * mirrored).sum(1))).sum(0)
+    glint = glint + direct * sun[1] * _highlight((axes[0, 2] * mirrored).sum(0))
+    sheen = (0.04 + 0.5 * (1 - cosine.abs()) ** 4) * diffuse * (0.6 + 0.4 * (6 * mirrored[2]).tanh())
+    colour = albedo * (ambient * diffuse + sun * direct + (lamplight + glow)) + gloss * (0.6 * glint + sheen)
+    colour = colour.lerp(0.7 * horizon, 1 - torch.exp(-haze * distance))
 
-    up = directions[..., 2].clamp_min(0)
-    u, v = (0.15 * directions[..., axis] / (up + 0.15) for axis in (0, 1))
+    up = directions[2].clamp_min(0)
+    u, v = 0.15 * directions[:2] / (up + 0.15)
     cloud = _texture(atlas, clouds, u, v, torch.zeros_like(u))[0]
-    sky = horizon.lerp(zenith, up.sqrt()[..., None])
-    sky = sky.lerp((horizon[..., 2] * (1.6 - cloud))[..., None], (5 * (cloud - 0.5 + cover)).clamp(0, 1)[..., None])
-    return sky.where(distance[..., None] >= raycast.FAR, colour)
+    sky = horizon.lerp(zenith, up.sqrt()).lerp(horizon[2] * (1.6 - cloud), (5 * (cloud - 0.5 + cover)).clamp(0, 1))
+    return sky.where(distance >= raycast.FAR, colour).movedim(0, -1)
+
+
+def _highlight(cosine: Tensor) -> Tensor:
+    return (cosine.clamp_min(0.1) ** 8) ** 4  # lower cosines would give denormal numbers, which are slow

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from fisheye3r_ros.training.scenes import catalogue
 from fisheye3r_ros.training.scenes import furniture as f
 from fisheye3r_ros.training.scenes.layout import BOX, CYLINDER, ELLIPSOID, Layout, Material, Scene
 
@@ -37,6 +38,10 @@ IN_THE_OPEN: list[Piece] = [
 
 def furnish(s: Layout, piece: Piece, against_wall: bool = False) -> None:
     make, widths, depths, height = piece
+    if s.detailed and s.chance(0.8 if make is f.person else 0.45):
+        group = "person" if make is f.person else s.choice(["furniture", "furniture", "furniture", "seat", "plant"])
+        catalogue.stand(s, catalogue.pick(s, group), against_wall)
+        return
     width, depth = s.uniform(*widths), s.uniform(*depths)
     with s.at(0, -(depth / 2 + 0.03) * against_wall):
         if s.claim(width, depth, height):
@@ -50,7 +55,7 @@ def _plaster(s: Layout) -> Material:
     return s.material(family, s.colour(0.3, 0.75), s.uniform(0.7, 2))
 
 
-def _flooring(s: Layout) -> Material:
+def flooring(s: Layout) -> Material:
     family = s.choice(["planks", "planks", "tiles", "tiles", "grain", "grass", "fabric", "paving"])
     if family == "planks":
         return f.timber(s, family, s.uniform(1, 2.4))
@@ -109,9 +114,9 @@ def _ceiling(s: Layout, length: float, width: float, height: float) -> None:
         s.add(foot, (length, across, across), s.paint(shadow=0), (1e-4, 1, 1))
 
 
-def _interior(s: Layout, length: float, width: float, height: float, fullness: float) -> None:
+def interior(s: Layout, length: float, width: float, height: float, fullness: float) -> None:
     """The shell around the origin, and what stands along its walls."""
-    s.add((0, 0, -0.2), (length + 1, width + 1, 0.2), _flooring(s))
+    s.add((0, 0, -0.2), (length + 1, width + 1, 0.2), flooring(s))
     _ceiling(s, length, width, height)
     plaster, pieces = _plaster(s), s.choices(BY_WALLS if width > 2.6 else [*SMALL, *BY_WALLS[:3]], k=6)
     for side in range(4):
@@ -125,14 +130,14 @@ def _interior(s: Layout, length: float, width: float, height: float, fullness: f
                     furnish(s, s.choice(pieces), against_wall=True)
 
 
-def _scatter(s: Layout, length: float, width: float, pieces: list[Piece], count: int) -> None:
+def scatter(s: Layout, length: float, width: float, pieces: list[Piece], count: int) -> None:
     for _ in range(count):
         yaw = s.randrange(4) * math.pi / 2 + s.gauss(0, s.choice([0.02, 0.5]))
         with s.at(s.uniform(-0.5, 0.5) * (length - 1.6), s.uniform(-0.5, 0.5) * (width - 1.6), yaw=yaw):
             furnish(s, s.choice(pieces))
 
 
-def _enclosed(s: Layout, length: float, width: float, height: float) -> Scene:
+def enclosed(s: Layout, length: float, width: float, height: float) -> Scene:
     return s.scene((0.3 - length / 2, 0.3 - width / 2, length / 2 - 0.3, width / 2 - 0.3), height)
 
 
@@ -147,20 +152,20 @@ def room(s: Layout) -> Scene:
                 s.claim(0.14, span, height, force=True)
                 s.add((0, 0, 0), (0.12, span, 2.1), wall)
     fullness = s.uniform(0.8, 3) if s.chance(0.9) else 0.05
-    _scatter(s, length, width, IN_THE_OPEN[:3], fullness > 1.2)
-    _interior(s, length, width, height, fullness)
-    _scatter(s, length, width, IN_THE_OPEN, round(length * width * fullness * s.uniform(0.05, 0.25)))
+    scatter(s, length, width, IN_THE_OPEN[:3], fullness > 1.2)
+    interior(s, length, width, height, fullness)
+    scatter(s, length, width, IN_THE_OPEN, round(length * width * fullness * s.uniform(0.05, 0.25)))
     if s.chance(0.3):
         s.add((s.gauss(0, 0.5), s.gauss(0, 0.5), 0), (s.uniform(1.2, 3), s.uniform(0.8, 2), 0.015), f.cloth(s))
     f.clutter(s, length, width, 0, s.randint(0, 8))
-    return _enclosed(s, length, width, height)
+    return enclosed(s, length, width, height)
 
 
 def corridor(s: Layout) -> Scene:
     length, width, height = s.uniform(10, 40), s.uniform(1.4, 3.4), s.uniform(2.4, 3.3)
-    _interior(s, length, width, height, s.uniform(0, 0.2))
-    _scatter(s, length, width, SMALL, s.randint(0, 2))
-    return _enclosed(s, length, width, height)
+    interior(s, length, width, height, s.uniform(0, 0.2))
+    scatter(s, length, width, SMALL, s.randint(0, 2))
+    return enclosed(s, length, width, height)
 
 
 def hall(s: Layout) -> Scene:
@@ -176,6 +181,6 @@ def hall(s: Layout) -> Scene:
                     f.shelves(s, pitch * 0.75, 0.9, rack_height)
                 else:
                     s.add((0, 0, 0), (across, across, height), pillar, shape)
-    _interior(s, length, width, height, s.uniform(0.1, 0.6))
-    _scatter(s, length, width, s.choices(IN_THE_OPEN, k=4), s.randint(6, 45))
-    return _enclosed(s, length, width, height)
+    interior(s, length, width, height, s.uniform(0.1, 0.6))
+    scatter(s, length, width, s.choices(IN_THE_OPEN, k=4), s.randint(6, 45))
+    return enclosed(s, length, width, height)

@@ -25,7 +25,7 @@ CYLINDER: Triple = (1, 1, 1e-4)
 WHEEL: Triple = (1, 1e-4, 1)
 ELLIPSOID: Triple = (1, 1, 1)
 
-MAX_PRIMITIVES = 1024
+MAX_PRIMITIVES = 2048  # a plain scene keeps half as many
 # Columns of the table. TO_UNIT is the 3x3 matrix from world offsets to the unit cube; the rest follow `Material`.
 CENTRE, TO_UNIT, HALF, SHAPE = slice(0, 3), slice(3, 12), slice(12, 15), slice(15, 18)
 TINT, PERIOD = slice(18, 21), slice(21, 24)
@@ -52,6 +52,7 @@ class Scene:
     zone: Area  # where cameras may be
     ceiling: float  # infinite outdoors
     seed: int
+    worktops: NDArray[np.float64]  # (n, 6): x, y, z, yaw, width and depth of surfaces with room at their -y side
 
     def is_free(self, points: NDArray[np.float64], margin: float) -> NDArray[np.bool_]:
         """Whether each of the (..., 3) points lies in the zone and `margin` clear of every obstacle."""
@@ -79,8 +80,10 @@ class Scene:
 class Layout(random.Random):
     """A source of chance that collects primitives, each placed in the frame set by `at`."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, detailed: bool = False) -> None:
         super().__init__(seed)
+        self.detailed = detailed  # with models from the catalogue, and more of everything
+        self._worktops: list[tuple[float, ...]] = []
         self._seed = seed
         self._rows: list[tuple[float, ...]] = []
         self._obstacles: list[tuple[float, ...]] = []
@@ -133,11 +136,18 @@ class Layout(random.Random):
         self._obstacles.append((x0, y0, x1, y1, z + height))
         return True
 
+    def worktop(self, width: float, depth: float, height: float) -> None:
+        """Offer cameras a surface around the current origin, and keep furniture away from its -y side."""
+        self._worktops.append((*self._to_world(0, 0, height, 0), width, depth))
+        with self.at(0, -depth / 2 - 0.35):
+            self.claim(width, 0.7, -9, force=True)
+
     def scene(self, zone: Area, ceiling: float = math.inf) -> Scene:
         rows = np.array(self._rows)
         size = np.sort(rows[:, 6:9], axis=1)
         distance = np.linalg.norm(rows[:, :2] - np.add(zone[:2], zone[2:]) / 2, axis=1)
-        rows = rows[np.argsort(-np.sqrt(size[:, 1] * size[:, 2]) / (distance + 6))[:MAX_PRIMITIVES]]
+        kept = MAX_PRIMITIVES if self.detailed else MAX_PRIMITIVES // 2
+        rows = rows[np.argsort(-np.sqrt(size[:, 1] * size[:, 2]) / (distance + 6))[:kept]]
         half = rows[:, 6:9] / 2
         to_unit = Rotation.from_euler("ZYX", rows[:, 3:6]).inv().as_matrix() / half[:, :, None]
         table = np.concatenate([rows[:, :3], to_unit.reshape(-1, 9), half, rows[:, 9:]], axis=1)
@@ -145,4 +155,5 @@ class Layout(random.Random):
         padding = np.repeat(table[-1:], MAX_PRIMITIVES - len(table), axis=0)
         padding[:, SHADOW] = -1  # never drawn
         primitives = np.concatenate([table, padding]).astype(np.float32)
-        return Scene(primitives, np.array(self._obstacles).reshape(-1, 5), zone, ceiling, self._seed)
+        obstacles, worktops = np.reshape(self._obstacles, (-1, 5)), np.reshape(self._worktops, (-1, 6))
+        return Scene(primitives, obstacles, zone, ceiling, self._seed, worktops)

@@ -3,6 +3,7 @@
 import colorsys
 import math
 
+from fisheye3r_ros.training.scenes import catalogue
 from fisheye3r_ros.training.scenes import furniture as f
 from fisheye3r_ros.training.scenes.indoors import IN_THE_OPEN, furnish
 from fisheye3r_ros.training.scenes.layout import BOX, CYLINDER, ELLIPSOID, ROUNDED, WHEEL, Layout, Material, Scene
@@ -26,6 +27,9 @@ def _hard_ground(s: Layout, *families: str) -> Material:
 
 def car(s: Layout) -> None:
     """A car, van or lorry along x."""
+    if s.detailed and s.chance(0.55):
+        catalogue.stand(s, catalogue.pick(s, "vehicle"))
+        return
     length, width, height = s.uniform(3.8, 4.9), s.uniform(1.7, 1.9), s.uniform(1.4, 1.8)
     cabin, setback = s.uniform(0.5, 0.68), s.uniform(0.05, 0.14)
     if lorry := s.chance(0.12):
@@ -96,14 +100,35 @@ def walker(s: Layout) -> None:
 
 
 def litter(s: Layout) -> None:
-    furnish(s, s.choice(IN_THE_OPEN[3:7]))
+    if s.detailed:
+        catalogue.stand(s, catalogue.pick(s, "outdoor"))
+    else:
+        furnish(s, s.choice(IN_THE_OPEN[3:7]))
+
+
+def _pickets(s: Layout, length: float, height: float) -> None:
+    slat, count = f.veneer(s), min(30, round(length / 0.16) + 1)
+    across = length / count * s.uniform(0.25, 0.85)
+    for z in (0.25, 0.8):
+        s.add((0, 0.03, z * height), (length, 0.03, 0.07), slat)
+    for post in range(count):
+        s.add((((post + 0.5) / count - 0.5) * length, 0, 0), (across, 0.03, height), slat)
+
+
+def _shrubs(s: Layout, length: float, height: float) -> None:
+    green = f.leaves(s, s.uniform(0.8, 2), s.uniform(0.3, 0.7))
+    for shrub in range(round(length)):
+        size = (s.uniform(1.3, 2), s.uniform(0.9, 1.5), height * s.uniform(1.2, 1.9))
+        s.add((shrub + 0.5 - length / 2, s.gauss(0.3, 0.1), -0.3 * height), size, green, (0.9, 0.9, 0.8))
 
 
 def fence(s: Layout, length: float) -> None:
     """A hedge, a wall or a railing along x."""
     kind, height = s.random(), s.uniform(0.6, 2)
     s.claim(length, 0.6, height, force=True)
-    if kind < 0.4:
+    if s.detailed and s.chance(0.5):
+        s.choice([_pickets, _shrubs])(s, length, height)
+    elif kind < 0.4:
         s.add((0, 0, -0.2), (length, s.uniform(0.6, 1.3), height + 0.2), f.leaves(s, 1.5, 0.25), (0.2, 0.55, 0.55))
     elif kind < 0.8:
         s.add(
@@ -155,6 +180,30 @@ def _horizon(s: Layout) -> None:
                 s.add((0, 0, 0), size, s.material("facade", s.colour(0.3, 0.6), 6.5))
 
 
+def _front_garden(s: Layout, width: float, depth: float, kerb: float) -> None:
+    """A driveway and a fence or a bank, behind a pavement whose back is y = 0."""
+    side, drive = s.choice([-1, 1]), s.uniform(2.6, 4)
+    with s.at(side * (width - drive) / 2, 0):
+        s.add((0, depth / 2, 0), (drive, depth, kerb + 0.01), _hard_ground(s, "tiles", "paving", "asphalt"))
+        with s.at(0, s.uniform(2.5, 4), kerb, math.pi / 2):
+            s.choice([car, car, litter])(s)
+    with s.at(-side * drive / 2, 0.4):
+        if s.chance(0.7):
+            fence(s, width - drive)
+        if s.chance(0.3):
+            rise = s.uniform(0.4, 2)
+            s.add((0, 2.4, -rise), (1.3 * (width - drive), 5.5, 2 * rise), _lawn(s), ELLIPSOID)
+
+
+def _hills(s: Layout, radius: float) -> None:
+    """Ground that rises beyond `radius`."""
+    for _ in range(s.choice([0, 3, 7])):
+        across = s.spread(8, 60)
+        rise = across * s.uniform(0.04, 0.2)
+        with s.at(0, 0, yaw=s.uniform(0, 7)):
+            s.add((0, radius + across / 2, -1.5 * rise), (2 * across, across, 2.4 * rise), _lawn(s), ELLIPSOID)
+
+
 def _roadside(s: Layout, crossing: float, urban: bool) -> None:
     """One side of a street whose kerb is y = 0, with a gap for a side road at x = `crossing`."""
     pavement, kerb, slabs = (
@@ -163,6 +212,8 @@ def _roadside(s: Layout, crossing: float, urban: bool) -> None:
         _hard_ground(s, "tiles", "paving", "asphalt", "grain"),
     )
     setback, storeys = s.uniform(0, 1) if urban else s.spread(2, 20), s.spread(2.5, 8) if urban else 2
+    if s.detailed and not urban:
+        pavement, setback = s.uniform(0.5, 2.5), s.spread(3, 12)
     verge, stone = slabs if urban else _lawn(s), s.material("grain", s.colour(0.1, 0.6))
     for end in (-1, 1):
         x = crossing + end * 104
@@ -176,7 +227,10 @@ def _roadside(s: Layout, crossing: float, urban: bool) -> None:
             if s.chance(built):
                 with s.at(x + width / 2, pavement + setback * s.uniform(0.8, 1.3)):
                     building(s, width, max(1, round(storeys * s.uniform(0.6, 1.4))))
-            if not urban and s.chance(0.6):
+            if s.detailed and not urban:
+                with s.at(x + width / 2, pavement):
+                    _front_garden(s, width, setback, kerb)
+            elif not urban and s.chance(0.6):
                 with s.at(x + width / 2, pavement + 0.4):
                     fence(s, width)
         x += width + (s.choice([0, 0, 0, 3]) if urban else s.uniform(2, 8))
@@ -191,7 +245,9 @@ def _roadside(s: Layout, crossing: float, urban: bool) -> None:
 
 def street(s: Layout) -> Scene:
     lanes, lane, parking = s.choice([1, 2, 2, 2, 3, 4, 5]), s.uniform(2.9, 3.6), s.choice([0, 2, 2])
-    half, urban, crossing = lanes * lane / 2 + parking, s.chance(0.45), s.uniform(-70, 70)
+    if s.detailed and s.chance(0.6):  # a side street, where parked cars pass at arm's length
+        lanes, parking = s.choice([1, 1, 2]), s.choice([0, 2, 2, 2, 2])
+    half, urban, crossing = lanes * lane / 2 + parking, s.chance(0.3 if s.detailed else 0.45), s.uniform(-70, 70)
     s.add((0, 0, -1), (900, 900, 1), _hard_ground(s, "asphalt", "asphalt", "asphalt", "grain", "grain", "paving"))
     for side in (0, 1):
         with s.at(0, 0, yaw=side * math.pi), s.at(0, half):
@@ -238,4 +294,6 @@ def park(s: Layout) -> Scene:
         with s.at(s.gauss(0, 0.7 * radius), s.gauss(0, 0.7 * radius), yaw=s.randrange(4) * math.pi / 2):
             s.choice(makers if s.chance(0.8) else [pole, walker, litter])(s)
     _horizon(s)
+    if s.detailed:
+        _hills(s, radius)
     return s.scene((-0.75 * radius, -0.5 * radius, 0.75 * radius, 0.5 * radius))
