@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from fisheye3r_ros.geometry import lens_unknowns
-from fisheye3r_ros.geometry.bundle import Beliefs, Bundle, Observations, Unknowns
+from fisheye3r_ros.geometry.bundle import Beliefs, Bundle
 from fisheye3r_ros.geometry.lens import KannalaBrandt
+from fisheye3r_ros.geometry.ray_errors import Observations, Unknowns
 from fisheye3r_ros.geometry.solver import minimise
 from fisheye3r_ros.geometry.transforms import from_step, invert, length, to_step, transform
 

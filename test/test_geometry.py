@@ -28,7 +28,7 @@ def test_a_relative_pose_survives_wrong_matches_and_another_unit(rng):
     pose, points = from_step(0.5 * rng.normal(size=6)), 4 * rng.normal(size=(200, 3))
     others = 3 * transform(pose, points) * rng.normal(1, 0.05, (200, 1))
     others[:120] = 12 * rng.normal(size=(120, 3))
-    error = to_step(invert(pose) @ relative_poses(points, others)[0])
+    error = to_step(invert(pose) @ relative_poses(points, others)[0][0])
     assert length(error[:3]) < 0.3
     assert np.degrees(length(error[3:])) < 3
 

@@ -1,49 +1,23 @@
-"""Bundle adjustment on rays, for a moving rig of any lenses.
-
-A landmark is a corner of its host image and one unknown, its inverse range, so points at infinity and cameras that
-only turn are ordinary cases. An error is the gap between the predicted and the seen ray, in the pixels of the lens
-around the seen one. Nothing is ever divided by z, so rays past 90 degrees count like any other.
-"""
+"""Bundle adjustment on rays, for a moving rig of any lenses: the matches' errors and what is believed beforehand."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from scipy import sparse
 
 from fisheye3r_ros.geometry import lens_unknowns
 from fisheye3r_ros.geometry.lens import Lens
-from fisheye3r_ros.geometry.solver import NormalEquations, cauchy
-from fisheye3r_ros.geometry.transforms import adjoint, from_step, invert, length, nearest_rotation, normalised, to_step
+from fisheye3r_ros.geometry.ray_errors import Fit, Observations, Rays, Unknowns
+from fisheye3r_ros.geometry.solver import NormalEquations, Sparsity, cauchy
+from fisheye3r_ros.geometry.transforms import adjoint, from_step, invert, length, normalised, to_step
 
-WORST = 100.0  # pixels: the error of a match that the lens cannot see at all
 # The errors of a camera's matches share causes (shutter, traffic), so against its priors they count as this many.
 INDEPENDENT = 200
 PRIOR_TOLERANCE = 2.0  # deviations past which a range prior stops being believed
-
-
-@dataclass(frozen=True, eq=False)
-class Unknowns:
-    poses: np.ndarray  # (F, 4, 4) map_from_rig
-    mounts: np.ndarray  # (C, 4, 4) rig_from_camera
-    lenses: tuple[Lens, ...]
-    inverse_ranges: np.ndarray  # (L,)
-
-
-@dataclass(frozen=True, eq=False)
-class Observations:
-    """Matches, grouped by the pair of images that they join."""
-
-    pairs: np.ndarray  # (P, 4): host pose, host camera, target pose, target camera
-    counts: np.ndarray  # (P,) matches in each pair
-    landmarks: np.ndarray  # (N,)
-    pixels: np.ndarray  # (N, 2) in the target
-    corners: np.ndarray  # (L, 2) in the host
-    corner_cameras: np.ndarray  # (L,)
-    lags: np.ndarray | None = None  # (P, 2, 4, 4) how far the rig had gone on when host and target were taken
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,180 +33,130 @@ class Beliefs:
     doubt: float = 1.0  # in the lenses' focal lengths and centres
 
 
-class _Rays:
-    """The rays of some pixels, and how they move with the pixel."""
-
-    def __init__(self, lenses: Sequence[Lens], cameras: np.ndarray, pixels: np.ndarray) -> None:
-        rays = np.empty((3, len(pixels), 3))
-        self.cameras = cameras
-        for camera, lens in enumerate(lenses):
-            own = np.flatnonzero(cameras == camera)
-            rays[:, own] = lens.unproject(pixels[own] + np.array([[[0, 0]], [[0.25, 0]], [[0, 0.25]]]))
-        self.seen = np.isfinite(rays.sum((0, 2)))
-        rays[:, ~self.seen] = np.eye(3)[:, None]
-        self.rays, along_u, along_v = rays[0], 4 * (rays[1] - rays[0]), 4 * (rays[2] - rays[0])
-        self.ray_by_pixel = np.stack([along_u, along_v], -1)  # (N, 3, 2)
-        dual = np.stack([np.cross(along_v, self.rays), np.cross(self.rays, along_u)], 1)
-        self.pixel_by_ray = dual / (np.einsum("ni,ni->n", dual[:, 0], along_u)[:, None, None] + 1e-30)  # (N, 2, 3)
-
-
-class _Fit:
-    """The errors of one state, with what their derivatives need."""
-
-    def __init__(self, seen: Observations, state: Unknowns, hosts: _Rays, targets: _Rays) -> None:
-        self.state, self.hosts, self.targets = state, hosts, targets
-        host_pose, host_camera, target_pose, target_camera = seen.pairs.T
-        self.mounts = state.mounts[np.c_[host_camera, target_camera]]
-        if seen.lags is not None:
-            self.mounts = seen.lags @ self.mounts
-        host, target = (state.poses[np.c_[host_pose, target_pose]] @ self.mounts).swapaxes(0, 1)
-        self.target_from_host = invert(target) @ host
-        self.motion = np.repeat(self.target_from_host[:, :3], seen.counts, 0)
-        self.inverse_ranges = state.inverse_ranges[seen.landmarks, None]
-        turned = np.einsum("nij,nj->ni", self.motion[:, :, :3], hosts.rays[seen.landmarks])
-        point = turned + self.inverse_ranges * self.motion[:, :, 3]
-        self.stretch = length(point)[:, None] + 1e-12
-        self.directions = point / self.stretch
-        self.residuals = np.einsum("nij,nj->ni", targets.pixel_by_ray, self.directions)
-        ahead = np.einsum("ni,ni->n", self.directions, targets.rays) > 0.5
-        visible = ahead & targets.seen & hosts.seen[seen.landmarks]
-        self.errors = np.where(visible, np.minimum(length(self.residuals), WORST), WORST)
-
-
 class Bundle:
     """The least-squares problem. `tolerance` is the error in pixels past which a match loses its pull."""
 
     def __init__(self, seen: Observations, beliefs: Beliefs, start: Unknowns, tolerance: float = 1.0) -> None:
         self.seen, self.beliefs, self.tolerance = seen, beliefs, tolerance
-        self._pair_of_match = np.repeat(np.arange(len(seen.pairs)), seen.counts)
         self._size = 0
         self._pose_columns = self._allot(len(start.poses), list(beliefs.poses), 6)
         self._mount_columns = self._allot(len(start.mounts), list(beliefs.mounts), 6)
         self._lens_columns = self._allot(len(start.lenses), list(beliefs.lenses), lens_unknowns.COUNT)
-        self._last = _Fit(seen, start, *self._rays(start.lenses))
+        matches = np.bincount(seen.pairs[:, 3], seen.counts, len(start.mounts))
+        self._firmness = np.sqrt(np.maximum(1, matches / INDEPENDENT))
+        self._last = Fit(seen, start, *self._rays(start.lenses))
 
     def errors(self, state: Unknowns) -> np.ndarray:
         return self._fit(state).errors
 
     def information(self, state: Unknowns) -> np.ndarray:
         """The inverse variance that the matches alone give each inverse range."""
-        fit = self._fit(state)
-        by_range = np.einsum("nij,nj->ni", self._by_point(fit), fit.motion[:, :, 3])
-        return np.bincount(self.seen.landmarks, length(by_range * self._weights(fit)) ** 2, len(self.seen.corners))
+        return self._per_landmark((self._fit(state).by_range(self.tolerance) ** 2).sum(0))
 
     def cost(self, state: Unknowns) -> float:
         matches = cauchy(self.errors(state) ** 2, self.tolerance)[0]
         calibration = sum(float(((gap / spread) ** 2).sum()) for _, gap, spread in self._calibration_gaps(state))
-        strides = cauchy(self._stride_gaps(state)[0] ** 2, PRIOR_TOLERANCE)[0]
+        strides = cauchy(self._stride_gaps(state)[0] ** 2, PRIOR_TOLERANCE)[0] if self.beliefs.strides else 0
         return matches + self._range_prior(state)[0] + calibration + strides
 
     def linearise(self, state: Unknowns) -> NormalEquations:
-        seen, fit = self.seen, self._fit(state)
-        by_pair, by_range, residuals = self._jacobians(fit)
-        pairs, width = len(seen.pairs), by_pair.shape[-1]
+        fit = self._fit(state)
+        by_range, rows = fit.derivatives(self.tolerance, self.beliefs.lenses)
+        products, chain = np.einsum("in,ikn->kn", by_range, rows), self._chain(fit)
 
         # Sum over each pair of images in that pair's own few unknowns; the chain rule then costs little.
-        rows = np.concatenate([by_pair, residuals[:, :, None]], -1).reshape(-1, width + 1)
-        sums = np.array([rows[a:b].T @ rows[a:b] for a, b in pairwise([0, *2 * np.cumsum(seen.counts)])])
-        chain = self._chain(fit)
-        blocks = sparse.bsr_matrix((sums[:, :width, :width], np.arange(pairs), np.arange(pairs + 1)))
-        shared, gradient = (chain.T @ (blocks.tocsr() @ chain)).toarray(), chain.T @ sums[:, :width, width].ravel()
+        sums = np.empty((len(chain), 2, len(products), len(products)))
+        coupling = np.empty((chain.shape[1], products.shape[1]))
+        for pair, (start, end) in enumerate(pairwise([0, *np.cumsum(self.seen.counts).tolist()])):
+            own = rows[:, :, start:end]
+            np.matmul(own, own.swapaxes(1, 2), out=sums[pair])
+            np.matmul(chain[pair], products[:-1, start:end], out=coupling[:, start:end])
+        half = chain @ (sums[:, 0, :-1] + sums[:, 1, :-1])
+        shared, gradient = self._sparsity.summed(half[..., :-1] @ chain.swapaxes(1, 2), half[..., -1])
         for columns, gap, spread in self._calibration_gaps(state):
             shared[columns, columns] += spread**-2
             gradient[columns] += gap * spread**-2
-        gaps, slopes = self._stride_gaps(state)
-        weighted = slopes.T * cauchy(gaps**2, PRIOR_TOLERANCE)[1]
-        shared, gradient = shared + weighted @ slopes, gradient + weighted @ gaps
+        if self.beliefs.strides:
+            gaps, slopes = self._stride_gaps(state)
+            weighted = slopes.T * cauchy(gaps**2, PRIOR_TOLERANCE)[1]
+            shared, gradient = shared + weighted @ slopes, gradient + weighted @ gaps
 
-        count, order = len(seen.corners), np.argsort(seen.landmarks, kind="stable")
-        starts = np.r_[0, np.cumsum(np.bincount(seen.landmarks, minlength=count))]
-        products = np.einsum("ni,nik->nk", by_range, by_pair)[order, None]
-        coupling = sparse.bsr_matrix((products, self._pair_of_match[order], starts), (count, pairs * width))
         _, held, gap = self._range_prior(state)
-        scalars = held + np.bincount(seen.landmarks, length(by_range) ** 2, count)
-        scalar_gradient = held * gap + np.bincount(seen.landmarks, np.einsum("ni,ni->n", by_range, residuals), count)
-        return NormalEquations(shared, gradient, coupling.tocsr() @ chain, scalars, scalar_gradient)
+        scalars = held + self._per_landmark((by_range**2).sum(0))
+        scalar_gradient = held * gap + self._per_landmark(products[-1])
+        return NormalEquations(shared, gradient, self._sparsity.blocks(coupling), scalars, scalar_gradient)
 
     def moved(self, state: Unknowns, shared: np.ndarray, scalars: np.ndarray) -> Unknowns:
-        step = np.append(shared, 0)  # what is fixed has column -1
         lenses = [
-            lens_unknowns.moved(lens, step[self._lens_columns[camera]]) if camera in self.beliefs.lenses else lens
+            lens_unknowns.moved(lens, shared[self._lens_columns[camera]]) if camera in self.beliefs.lenses else lens
             for camera, lens in enumerate(state.lenses)
         ]
-        poses = state.poses @ from_step(step[self._pose_columns])
-        mounts = state.mounts @ from_step(step[self._mount_columns])
-        for matrices, free in ((poses, list(self.beliefs.poses)), (mounts, list(self.beliefs.mounts))):
-            # Each pose is the next one's first guess, and rounding would grow without bound along that chain.
-            matrices[free, :3, :3] = nearest_rotation(matrices[free, :3, :3])
+        poses, mounts = state.poses.copy(), state.mounts.copy()
+        for matrices, columns in ((poses, self._pose_columns), (mounts, self._mount_columns)):
+            if (free := columns[:, 0] >= 0).any():
+                moved = matrices[free] @ from_step(shared[columns[free]])
+                # Each pose is the next one's first guess, and rounding would grow without bound along that chain.
+                turns = moved[:, :3, :3]
+                moved[:, :3, :3] = 1.5 * turns - 0.5 * turns @ turns.swapaxes(1, 2) @ turns
+                matrices[free] = moved
         return Unknowns(poses, mounts, tuple(lenses), np.maximum(state.inverse_ranges + scalars, 0))
 
     def _allot(self, count: int, free: list[int], width: int) -> np.ndarray:
+        """What is fixed has column -1."""
         columns = np.full((count, width), -1)
         columns[free] = self._size + np.arange(len(free) * width).reshape(-1, width)
         self._size += len(free) * width
         return columns
 
-    def _rays(self, lenses: Sequence[Lens]) -> tuple[_Rays, _Rays]:
+    def _rays(self, lenses: Sequence[Lens]) -> tuple[Rays, Rays]:
         seen = self.seen
-        hosts = _Rays(lenses, seen.corner_cameras, seen.corners)
-        return hosts, _Rays(lenses, seen.pairs[self._pair_of_match, 3], seen.pixels)
+        hosts = Rays(lenses, seen.corner_cameras, seen.corners, slopes=bool(self.beliefs.lenses))
+        return hosts, Rays(lenses, seen.pairs[:, 3].take(seen.pair_of_match), seen.pixels, slopes=True)
 
-    def _fit(self, state: Unknowns) -> _Fit:
+    def _fit(self, state: Unknowns) -> Fit:
         if state is not self._last.state:
             rays = self._rays(state.lenses) if self.beliefs.lenses else (self._last.hosts, self._last.targets)
-            self._last = _Fit(self.seen, state, *rays)
+            self._last = Fit(self.seen, state, *rays)
         return self._last
 
-    def _weights(self, fit: _Fit) -> np.ndarray:
-        return np.sqrt(cauchy(fit.errors**2, self.tolerance)[1] * (fit.errors < WORST))[:, None]
+    def _per_landmark(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.seen.landmarks, values, len(self.seen.corners))
 
-    @staticmethod
-    def _by_point(fit: _Fit) -> np.ndarray:
-        return (fit.targets.pixel_by_ray - fit.residuals[:, :, None] * fit.directions[:, None]) / fit.stretch[:, None]
-
-    def _jacobians(self, fit: _Fit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Weighted derivatives by a pair's motion and its two lenses, and by the inverse range; weighted residuals."""
-        weights = self._weights(fit)
-        by_point = self._by_point(fit) * weights[:, None]
-        by_pair = [by_point * fit.inverse_ranges[:, None], np.cross((fit.directions * fit.stretch)[:, None], by_point)]
-        if self.beliefs.lenses:
-            landmarks = self.seen.landmarks
-            by_corner = by_point @ fit.motion[:, :, :3] @ fit.hosts.ray_by_pixel[landmarks]
-            host = self._by_lens(fit.state, fit.hosts.cameras, fit.hosts.rays)[landmarks]
-            # At the seen ray instead, the steps would shrink errors as angles, which a longer lens always does.
-            target = self._by_lens(fit.state, fit.targets.cameras, fit.directions)
-            by_pair += [-by_corner @ host, target * weights[:, None]]
-        by_range = np.einsum("nij,nj->ni", by_point, fit.motion[:, :, 3])
-        return np.concatenate(by_pair, -1), by_range, fit.residuals * weights
-
-    def _by_lens(self, state: Unknowns, cameras: np.ndarray, rays: np.ndarray) -> np.ndarray:
-        result = np.zeros((len(rays), 2, lens_unknowns.COUNT))
-        for camera in self.beliefs.lenses:
-            result[cameras == camera] = lens_unknowns.jacobian(state.lenses[camera], rays[cameras == camera])
-        return result
-
-    def _chain(self, fit: _Fit) -> sparse.csr_matrix:
-        """How each pair's own unknowns move with the shared ones."""
+    @cached_property
+    def _columns(self) -> dict[str, np.ndarray]:
+        """Each pair's columns, for those kinds of unknown that are free in any pair."""
         host_pose, host_camera, target_pose, target_camera = self.seen.pairs.T
-        (host_from_rig, target_from_rig), pairs = invert(fit.mounts).swapaxes(0, 1), len(host_pose)
-        blocks = [
-            (0, self._pose_columns[host_pose], adjoint(fit.target_from_host @ host_from_rig)),
-            (0, self._pose_columns[target_pose], -adjoint(target_from_rig)),
-            (0, self._mount_columns[host_camera], adjoint(fit.target_from_host)),
-            (0, self._mount_columns[target_camera], -np.eye(6)),
-        ]
-        width = 6
-        for cameras in (host_camera, target_camera) if self.beliefs.lenses else ():
-            blocks.append((width, self._lens_columns[cameras], np.eye(lens_unknowns.COUNT)))
-            width += lens_unknowns.COUNT
-        entries = []
-        for first, columns, block in blocks:
-            rows = width * np.arange(pairs)[:, None] + first + np.arange(columns.shape[1])
-            entries.append(np.reshape(np.broadcast_arrays(block, rows[:, :, None], columns[:, None]), (3, -1)))
-        values, rows, columns = np.concatenate(entries, 1)
-        used = (columns >= 0) & (values != 0)
-        where = rows[used].astype(int), columns[used].astype(int)
-        return sparse.csr_matrix((values[used], where), (pairs * width, self._size))
+        kinds = {
+            "host pose": self._pose_columns[host_pose],
+            "target pose": self._pose_columns[target_pose],
+            "host mount": self._mount_columns[host_camera],
+            "target mount": self._mount_columns[target_camera],
+            "lenses": np.hstack([self._lens_columns[host_camera], self._lens_columns[target_camera]]),
+        }
+        return {kind: columns for kind, columns in kinds.items() if columns.max() >= 0}
+
+    @cached_property
+    def _sparsity(self) -> Sparsity:
+        seen = self.seen
+        columns = np.hstack([np.empty((len(seen.pairs), 0), int), *self._columns.values()])
+        return Sparsity(columns, self._size, seen.pair_of_match, seen.landmarks, len(seen.corners))
+
+    def _chain(self, fit: Fit) -> np.ndarray:
+        """(P, columns, own unknowns): how each pair's own unknowns move with the shared ones that it touches."""
+        motions: dict[str, Callable[[], np.ndarray]] = {
+            "host pose": lambda: adjoint(fit.target_from_host @ invert(fit.mounts[:, 0])),
+            "target pose": lambda: -adjoint(invert(fit.mounts[:, 1])),
+            "host mount": lambda: adjoint(fit.target_from_host),
+            "target mount": lambda: -np.eye(6),
+        }
+        lenses = 2 * lens_unknowns.COUNT if self.beliefs.lenses else 0
+        chain = np.zeros((len(fit.mounts), sum(columns.shape[1] for columns in self._columns.values()), 6 + lenses))
+        for number, kind in enumerate(self._columns):
+            if kind in motions:
+                chain[:, 6 * number : 6 * number + 6, :6] = motions[kind]().swapaxes(-1, -2)
+            else:
+                chain[:, 6 * number :, 6:] = np.eye(lenses)
+        return chain
 
     def _range_prior(self, state: Unknowns) -> tuple[float, np.ndarray, np.ndarray]:
         gap = state.inverse_ranges - self.beliefs.inverse_ranges
@@ -258,6 +182,4 @@ class Bundle:
         for camera, lens in self.beliefs.lenses.items():
             gap = lens_unknowns.values(state.lenses[camera]) - lens_unknowns.values(lens)
             gaps.append((camera, self._lens_columns[camera], gap, lens_unknowns.spread(lens, gap, self.beliefs.doubt)))
-        matches = np.bincount(self.seen.pairs[:, 3], self.seen.counts, len(state.mounts))
-        firmness = np.sqrt(np.maximum(1, matches / INDEPENDENT))
-        return [(columns, gap, spread / firmness[camera]) for camera, columns, gap, spread in gaps]
+        return [(columns, gap, spread / self._firmness[camera]) for camera, columns, gap, spread in gaps]

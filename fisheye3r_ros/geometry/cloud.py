@@ -20,6 +20,9 @@ class Cloud:
         return len(self.points)
 
     def __getitem__(self, index: np.ndarray | slice) -> Cloud:
+        if isinstance(index, np.ndarray) and self.points.flags.c_contiguous:  # `take` is quicker, but copies others
+            index = np.flatnonzero(index) if index.dtype == bool else index
+            return Cloud(self.points.take(index, 0), self.colours.take(index, 0), self.cameras.take(index))
         return Cloud(self.points[index], self.colours[index], self.cameras[index])
 
     @staticmethod

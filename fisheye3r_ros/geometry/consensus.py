@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from fisheye3r_ros.geometry.transforms import fit_similarity, length, normalised
+from fisheye3r_ros.geometry.transforms import fit_similarity, normalised
+
+ROUGHLY = 0.087  # radians
 
 
 def weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
@@ -16,18 +18,22 @@ def _triples(count: int, tries: int) -> np.ndarray:
     return np.random.default_rng(0).integers(count, size=(tries, 3))
 
 
-def relative_poses(source: np.ndarray, target: np.ndarray, best: int = 3) -> np.ndarray:
+def relative_poses(source: np.ndarray, target: np.ndarray, best: int = 3) -> tuple[np.ndarray, float]:
     """Likely `target_from_source` poses, in the source's units, from matched points whose ranges are only rough.
 
-    Ranges propose a pose, and the directions in which the target sees the points judge it.
+    Ranges propose a pose, and the directions in which the target sees the points judge it. Also returns the share of
+    the points that roughly fit.
     """
     triples = _triples(len(source), 1500)
     scales, poses = fit_similarity(source[triples], target[triples])
     poses[:, :3, 3] /= np.maximum(scales, 1e-9)[:, None]
     judges = slice(0, None, 1 + len(source) // 300)
-    moved = source[judges] @ poses[:, :3, :3].swapaxes(1, 2) + poses[:, None, :3, 3]
-    gaps = length(normalised(moved) - normalised(target[judges]))
-    return poses[np.argsort(np.minimum(gaps, np.radians(5)).sum(1))[:best]]
+    points = np.c_[source[judges], np.ones(len(source[judges]))].T.astype(np.float32)
+    moved = (poses[:, :3].reshape(-1, 4).astype(np.float32) @ points).reshape(len(poses), 3, -1)
+    along = np.einsum("pin,in->pn", moved, np.ascontiguousarray(normalised(target[judges]).T, np.float32))
+    gaps = np.sqrt(np.abs(2 - 2 * along / np.sqrt(np.einsum("pin,pin->pn", moved, moved) + 1e-30)))
+    chosen = np.argsort(np.minimum(gaps, np.float32(ROUGHLY)).sum(1))[:best]
+    return poses[chosen], float((gaps[chosen] < ROUGHLY).mean(1).max())
 
 
 def ground_plane(points: np.ndarray, up: np.ndarray, thickness: float) -> tuple[np.ndarray, float] | None:

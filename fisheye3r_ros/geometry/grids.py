@@ -25,9 +25,10 @@ def to_grid(pixels: np.ndarray, size: Size, shape: tuple[int, ...]) -> np.ndarra
 
 def nearest(grid: np.ndarray, pixels: np.ndarray, size: Size, outside: float = np.nan) -> np.ndarray:
     """The grid's values at (..., 2) pixels, unblended."""
-    cells = np.rint(np.nan_to_num(to_grid(pixels, size, grid.shape), nan=-1).clip(-1, 1e6)).astype(int)
+    rows, columns = grid.shape
+    cells = np.fmin(np.fmax(np.rint(to_grid(pixels, size, grid.shape)), -1), 1e6).astype(int)
     column, row = cells[..., 0], cells[..., 1]
-    inside = (column >= 0) & (column < grid.shape[1]) & (row >= 0) & (row < grid.shape[0])
+    inside = (column >= 0) & (column < columns) & (row >= 0) & (row < rows)
     return np.where(inside, grid[row * inside, column * inside], outside)
 
 
@@ -47,7 +48,8 @@ def spread_over(
     """
     columns, rows = shrunk(size, 1200)
     cells = np.rint(to_grid(pixels, size, (rows, columns))).astype(int).clip(0, (columns - 1, rows - 1))
-    sums = np.zeros((rows, columns, 2), np.float32)
-    np.add.at(sums, (cells[:, 1], cells[:, 0]), np.c_[values * weights, np.ones(len(values)) * weights])
+    index, weights = cells[:, 1] * columns + cells[:, 0], np.broadcast_to(weights, len(values))
+    totals = [np.bincount(index, part, rows * columns) for part in (values * weights, weights)]
+    sums = np.array(totals, np.float32).T.reshape(rows, columns, 2)
     smooth = cv2.GaussianBlur(sums, (0, 0), 1.5) + 0.05 * cv2.GaussianBlur(sums, (0, 0), 5) + 1e-3 * sums.mean((0, 1))
     return smooth[..., 0] / (smooth[..., 1] + fade)

@@ -39,15 +39,14 @@ def moved(lens: Lens, step: np.ndarray) -> Lens:
     return replace(lens, fx=fx, fy=fy, cx=cx, cy=cy, distortion=tuple(terms))
 
 
-def jacobian(lens: Lens, rays: np.ndarray) -> np.ndarray:
-    """How the pixels of fixed `rays` move with the unknowns: (N, 2, 8)."""
-    aside = np.hypot(rays[:, :1], rays[:, 1:2]) + 1e-12
-    angle = np.arctan2(aside, rays[:, 2:])
-    result = np.zeros((len(rays), 2, COUNT))
-    result[:, :, 0] = term = rays[:, :2] / aside * (lens.fx, lens.fy) * angle
-    for column, coefficient in enumerate(lens.distortion, 4):
-        result[:, :, column] = term = term * angle * angle
-        result[:, :, 0] += coefficient * term
-    result[:, 1, 1] = result[:, 1, 0]
-    result[:, 0, 2] = result[:, 1, 3] = 1
+def jacobian(unknowns: np.ndarray, rays: np.ndarray) -> np.ndarray:
+    """How the pixels of fixed (3, N) `rays` move with the (8, N) `values` of their lenses: (2, 8, N)."""
+    aside = np.sqrt(rays[0] ** 2 + rays[1] ** 2) + 1e-12
+    angle, result = np.arctan2(aside, rays[2]), np.zeros((2, COUNT, len(aside)))
+    result[:, 0] = term = rays[:2] * np.exp([unknowns[0], unknowns[0] + unknowns[1]]) * (angle / aside)
+    for column in range(4, COUNT):
+        result[:, column] = term = term * angle**2
+        result[:, 0] += unknowns[column] * term
+    result[1, 1] = result[1, 0]
+    result[0, 2] = result[1, 3] = 1
     return result

@@ -3,39 +3,85 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol, TypeVar
 
 import numpy as np
-from scipy import sparse
 
 State = TypeVar("State")
 
-SCHUR_BLOCK = 2048  # scalars eliminated together; neighbours touch few shared unknowns, so a block is small and dense
+SCHUR_BLOCK = 512  # scalars eliminated together; neighbours touch few shared unknowns, so a block is small and dense
 CONVERGED = 1e-3  # share of the cost below which a step is not worth another
+
+
+Block = tuple[slice, np.ndarray, np.ndarray]  # some scalars, the shared unknowns that they touch, and their coupling
+
+
+class Sparsity:
+    """Which unknowns each term touches. That is the same in every iteration, so sums are scattered by one index.
+
+    Terms come in groups. A group has a row of `columns` among `size` shared unknowns, where -1 is none, and a term has
+    one of `count` scalars.
+    """
+
+    def __init__(self, columns: np.ndarray, size: int, groups: np.ndarray, scalars: np.ndarray, count: int) -> None:
+        self._columns, self._width = columns + 1, size + 1  # column 0 takes what is not wanted
+        self._cells = (self._columns[:, :, None] * self._width + self._columns[:, None]).ravel()
+
+        blocks, rows = np.divmod(scalars, SCHUR_BLOCK)
+        cells = self._columns.T.take(groups, -1) + blocks * self._width
+        touched = np.zeros((-(-count // SCHUR_BLOCK), self._width), bool)
+        touched.ravel()[cells], touched[:, 0] = True, True
+        self._touched, self._count = [np.flatnonzero(row[1:]) for row in touched], count
+        self._places = ((touched.cumsum().take(cells) - 1) * SCHUR_BLOCK + rows).ravel()
+        self._ends = touched.sum(1).cumsum().tolist()
+
+    def summed(self, matrices: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A matrix and a vector over all shared unknowns, from those of the groups."""
+        matrix = _scattered(self._cells, matrices, self._width**2).reshape(self._width, -1)
+        return matrix[1:, 1:], _scattered(self._columns.ravel(), vectors, self._width)[1:]
+
+    def blocks(self, coupling: np.ndarray) -> list[Block]:
+        """From the (columns, terms) products of the derivatives by a shared unknown and by the scalar."""
+        dense = _scattered(self._places, coupling, self._ends[-1] * SCHUR_BLOCK).reshape(-1, SCHUR_BLOCK)
+        return [
+            (slice(first, first + SCHUR_BLOCK), touched, dense[end - len(touched) : end, : self._count - first])
+            for first, touched, end in zip(range(0, self._count, SCHUR_BLOCK), self._touched, self._ends, strict=True)
+        ]
+
+
+def _scattered(places: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
+    return np.bincount(places, values.ravel(), size).astype(float, copy=False)  # with no values, it counts integers
 
 
 @dataclass(frozen=True)
 class NormalEquations:
-    """[[shared, coupling.T], [coupling, diag(scalars)]] @ step = -[shared_gradient, scalar_gradient]."""
+    """[[shared, coupling], [coupling.T, diag(scalars)]] @ step = -[shared_gradient, scalar_gradient]."""
 
     shared: np.ndarray
     shared_gradient: np.ndarray
-    coupling: sparse.csr_matrix
+    coupling: list[Block]
     scalars: np.ndarray
     scalar_gradient: np.ndarray
 
     def solve(self, damping: float) -> tuple[np.ndarray, np.ndarray]:
         """The damped step in the shared unknowns and in the scalars, by the Schur complement."""
-        inverse = 1 / (self.scalars * (1 + damping))
-        reduced = self.shared + np.diag(damping * np.diag(self.shared) + 1e-9)
-        for start in range(0, len(inverse), SCHUR_BLOCK):
-            rows = slice(start, start + SCHUR_BLOCK)
-            block = self.coupling[rows]
-            touched = np.flatnonzero(np.bincount(block.indices))
-            dense = block[:, touched].toarray() * np.sqrt(inverse[rows, None])
-            reduced[np.ix_(touched, touched)] -= dense.T @ dense
-        step = np.linalg.solve(reduced, self.coupling.T @ (inverse * self.scalar_gradient) - self.shared_gradient)
-        return step, -inverse * (self.scalar_gradient + self.coupling @ step)
+        (matrix, gradient), share = self._eliminated, 1 / (1 + damping)
+        reduced = self.shared - share * matrix
+        reduced[np.diag_indices_from(reduced)] += damping * np.diag(self.shared) + 1e-9
+        step = np.linalg.solve(reduced, share * gradient - self.shared_gradient)
+        pull = np.concatenate([step[touched] @ dense for _, touched, dense in self.coupling])
+        return step, -share * (self.scalar_gradient + pull) / self.scalars
+
+    @cached_property
+    def _eliminated(self) -> tuple[np.ndarray, np.ndarray]:
+        """What the scalars take from the shared matrix and gradient. Damping only scales it."""
+        matrix, gradient, root = np.zeros(self.shared.shape), np.zeros(len(self.shared)), self.scalars**-0.5
+        for rows, touched, dense in self.coupling:
+            scaled = dense * root[rows]
+            matrix.ravel()[touched[:, None] * len(matrix) + touched] += scaled @ scaled.T
+            gradient[touched] += scaled @ (root[rows] * self.scalar_gradient[rows])
+        return matrix, gradient
 
 
 class Equations(Protocol):

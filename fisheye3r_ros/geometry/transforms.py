@@ -7,6 +7,7 @@ from scipy.spatial.transform import Rotation
 
 # REP 103: a body has x forward and z up, an optical frame z forward and y down.
 BODY_FROM_OPTICAL = np.array([[0.0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
+_SKEW = np.cross(np.eye(3), np.eye(3)[:, None]).reshape(3, 9)  # takes a vector to the matrix of its cross product
 
 
 def normalised(vectors: np.ndarray) -> np.ndarray:
@@ -35,7 +36,10 @@ def stretched(pose: np.ndarray, factor: float) -> np.ndarray:
 
 
 def transform(pose: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return points @ pose[:3, :3].T + pose[:3, 3]
+    moved = points @ pose[:3, :3].T
+    for axis in range(3):  # broadcasting over rows of three is slow
+        moved[..., axis] += pose[axis, 3]
+    return moved
 
 
 def from_quaternion(translation: np.ndarray, xyzw: np.ndarray) -> np.ndarray:
@@ -62,7 +66,7 @@ def adjoint(pose: np.ndarray) -> np.ndarray:
     """The (..., 6, 6) matrices that carry a small step from the right of `pose` to its left."""
     rotation, result = pose[..., :3, :3], np.zeros((*pose.shape[:-2], 6, 6))
     result[..., :3, :3] = result[..., 3:, 3:] = rotation
-    result[..., :3, 3:] = np.cross(pose[..., :3, 3:], rotation, axis=-2)
+    result[..., :3, 3:] = (pose[..., :3, 3] @ _SKEW).reshape(rotation.shape) @ rotation
     return result
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-PERIOD = 10.0  # seconds between two checkpoints, at least
+PERIOD = 60.0  # seconds between two checkpoints, at least
 SHARE = 0.03  # of a run's time that they may take. The period grows with the map.
 _FOLDER = ".checkpoint"
 

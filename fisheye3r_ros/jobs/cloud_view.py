@@ -18,6 +18,7 @@ BACKGROUND = (24, 27, 33)
 _PATH_COLOURS = ((255, 140, 20), (40, 200, 255), (255, 80, 170), (150, 240, 70), (255, 235, 60), (180, 140, 255))
 _OVERSAMPLING = 2
 _MAX_POINTS = 600_000
+_ALIKE = 6  # points that are taken to have the same spacing
 _NEAR, _FAR = 0.9, 50  # the eye's distance in diameters of the map; from afar there is no perspective
 
 
@@ -32,7 +33,7 @@ class _Viewpoint:
 
     def see(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Pixels, and distances along the axis."""
-        local = transform(self.view_from_map, points)
+        local = transform(self.view_from_map.astype(points.dtype), points)
         return self.lens.project(local), local[:, 2]
 
 
@@ -46,7 +47,7 @@ class CloudView:
         self._cloud = cloud = cloud[cloud.points[:, 2] < _ceiling(cloud, self._route[:, :3, 3])]
         self._spacing = _spacing(cloud.points)
         # Frame what lies near the route: distant points are few, and would shrink everything else.
-        self._sample = cloud.thinned(30_000).points
+        self._sample = cloud.thinned(12_000).points
         sample = cloud.thinned(5000).points
         distance = cKDTree(self._route[:, :3, 3]).query(sample)[0]
         self._subject = np.concatenate([sample[distance <= np.percentile(distance, 75)], self._route[:, :3, 3]])
@@ -119,7 +120,9 @@ class CloudView:
 
 def _cells(pixels: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rows and columns."""
-    columns, rows = np.clip(np.nan_to_num(pixels) + 0.5, 0, np.subtract(grid.shape[::-1], 1)).astype(int).T
+    columns, rows = (
+        np.fmin(np.fmax(pixels[:, axis] + 0.5, 0), grid.shape[1 - axis] - 1).astype(int) for axis in range(2)
+    )
     return rows, columns
 
 
@@ -141,8 +144,9 @@ def _ceiling(cloud: Cloud, route: np.ndarray) -> float:
 def _spacing(points: np.ndarray) -> np.ndarray:
     """The gap that each point has to fill. A stray point gets no more than the sparser surfaces."""
     tree, gaps = cKDTree(points, balanced_tree=False, compact_nodes=False), np.empty(len(points))
-    # In the tree's own order, the queries stay in the cache.
-    gaps[tree.indices] = tree.query(points[tree.indices], k=[min(5, len(points))], eps=1)[0][:, 0]
+    # In the tree's own order neighbours follow each other, so one of them can speak for several.
+    some = tree.query(points[tree.indices[::_ALIKE]], k=[min(5, len(points))], eps=1)[0][:, 0]
+    gaps[tree.indices] = some.repeat(_ALIKE)[: len(points)]
     return np.minimum(gaps, np.percentile(gaps, 85))
 
 
@@ -154,19 +158,21 @@ def _splat(cloud: Cloud, spacing: np.ndarray, viewpoint: _Viewpoint) -> tuple[np
     seen = seen[np.argsort(depth[seen])]
     radii = np.clip(0.7 * lens.fx * spacing[seen] / depth[seen], 1, 7).round().astype(int)
     nearest = np.full((lens.height, lens.width), len(seen), np.float32)
-    for radius in np.unique(radii):
-        ranks, layer = np.flatnonzero(radii == radius)[::-1], np.full_like(nearest, len(seen))
-        layer[_cells(pixels[seen[ranks]], layer)] = ranks
-        disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1,) * 2)
-        np.minimum(nearest, cv2.erode(layer, disc), out=nearest)
-    rank = nearest.astype(np.int32)
-    picture = np.vstack([_brightened(cloud.colours[seen]), np.array([BACKGROUND], np.uint8)])[rank]
+    rows, columns = _cells(pixels.take(seen, 0), nearest)
+    for radius in range(radii.max(initial=0), 0, -1):  # discs grow by a pixel at a time, the largest first
+        ranks = np.flatnonzero(radii == radius)
+        np.minimum.at(nearest.ravel(), rows[ranks] * lens.width + columns[ranks], ranks.astype(np.float32))
+        shape = cv2.MORPH_CROSS if radius % 3 else cv2.MORPH_RECT
+        nearest = cv2.erode(nearest, cv2.getStructuringElement(shape, (3, 3)))
+    rank, empty = nearest.astype(np.intp), nearest == len(seen)
+    palette = np.vstack([_brightened(cloud.colours.take(seen, 0)), np.array([BACKGROUND], np.uint8)])
+    picture = cv2.cvtColor(palette[None], cv2.COLOR_RGB2RGBA)[0].take(rank, 0)  # four bytes are gathered at once
     # Darken what lies just behind an edge, which shows shape where the colours do not.
-    far = depth[seen[-1]] if len(seen) else 0
-    z = np.append(depth[seen], far).astype(np.float32)[rank]
-    step = (z - cv2.blur(z, (13, 13))) * lens.fx / np.median(depth)
-    shade = np.where(rank < len(seen), 1 - np.clip(step / 150, 0, 0.45), 1).astype(np.float32)
-    return (picture * shade[..., None]).astype(np.uint8), np.where(rank < len(seen), z, np.inf)
+    z = np.append(depth[seen], depth[seen[-1]] if len(seen) else 0).astype(np.float32).take(rank)
+    gain = float(255 / 150 * lens.fx / np.median(depth))
+    shade = 255 - cv2.min(cv2.addWeighted(z, gain, cv2.blur(z, (13, 13)), -gain, 0, dtype=cv2.CV_8U), 115)
+    shade[empty], z[empty] = 255, np.inf
+    return cv2.multiply(cv2.cvtColor(picture, cv2.COLOR_RGBA2RGB), cv2.merge([shade] * 3), scale=1 / 255), z
 
 
 def _brightened(colours: np.ndarray) -> np.ndarray:

@@ -9,9 +9,9 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from fisheye3r_ros.geometry.grids import bilinear, resized
+from fisheye3r_ros.geometry.grids import resized
 from fisheye3r_ros.mapping.cameras import Camera
-from fisheye3r_ros.mapping.view import View, cells_of, looked_up
+from fisheye3r_ros.mapping.view import View, blended, cells_of, looked_up
 
 ALIKE = 0.35  # a mismatch, where unrelated textures score about 1
 NOISE = 2.0  # grey levels
@@ -27,7 +27,7 @@ def find_body(camera: Camera, earlier: View, later: View) -> bool:
     nearness = np.where(camera.hidden(lit.shape), 2 * surface.typical, nearness)
     near = nearness > surface.typical
     cells = cells_of(later.points_in(earlier, nearness * near), earlier.lens, lit.shape)
-    in_place, moved = _mismatch(now, before), _mismatch(now, bilinear(before, cells))
+    in_place, moved = _mismatch(now, before), _mismatch(now, blended(before, cells))
     inside, traced = lit > 0, looked_up(lit, cells) > 0
     contrast = cv2.blur(np.abs(now), WINDOW)
     changed = inside & (contrast > NOISE / 2) & (in_place > 2 * ALIKE)

@@ -50,8 +50,8 @@ class Witness:
         """For columns of x, y, z, 1 and cell size: which it sees, which it sees through, and how coarsely."""
         local, count = camera_from_points[:3].astype(np.float32) @ planes[:4], planes.shape[1]
         distances = np.sqrt(np.einsum("ij,ij->j", local, local))
-        cells = np.zeros((count // 256 + 1, 256, 2), np.float32)  # OpenCV wants an image of them
-        cells.reshape(-1, 2)[:count] = cells_of(local.T, self.lens, self.clearance.shape)
+        cells = np.zeros((2, count // 256 + 1, 256), np.float32)  # OpenCV wants an image of them
+        cells.reshape(2, -1)[:, :count] = cells_of(local.T, self.lens, self.clearance.shape)
         clearance = looked_up(self.clearance, cells).ravel()[:count]
         coarseness = distances / planes[4] * (self.cell_angle / float(np.linalg.norm(camera_from_points[:3, 0])))
         seen = (distances < (1 + SAME) * clearance) & (coarseness < COARSEST)

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate, groupby
 
 import numpy as np
 
-from fisheye3r_ros.geometry.bundle import Beliefs, Bundle, Observations, Unknowns
+from fisheye3r_ros.geometry.bundle import Beliefs, Bundle
 from fisheye3r_ros.geometry.lens import Lens
+from fisheye3r_ros.geometry.ray_errors import Observations, Unknowns
 from fisheye3r_ros.geometry.solver import minimise
 from fisheye3r_ros.geometry.transforms import from_step, invert, length, stretched, to_step
 from fisheye3r_ros.mapping.landmarks import Fix, Landmarks
 from fisheye3r_ros.mapping.results import Placement
 from fisheye3r_ros.mapping.route import Moves
-from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot, kept
+from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot, kept, pixels_of
 
 OUTLIER = 2.5  # pixels
 TOLERANCE = 0.8
@@ -56,7 +58,8 @@ class Estimate:
 
     def mount_at(self, camera: str, instant: int) -> np.ndarray:
         """Where a keyframe's picture was taken, from the rig's pose at its instant."""
-        return self.lags(instant, self.poses[instant]).get(camera, np.eye(4)) @ self.mounts[camera]
+        lag = self.lags(instant, self.poses[instant]).get(camera)
+        return self.mounts[camera] if lag is None else lag @ self.mounts[camera]
 
     def map_from_camera(self, camera: str, instant: int) -> np.ndarray:
         return self.poses[instant] @ self.mount_at(camera, instant)
@@ -108,18 +111,23 @@ class Estimate:
 
     def sightings(self, tracks: Sequence[Matches], map_from_camera: np.ndarray) -> tuple[np.ndarray, ...]:
         """The pixels of the usable tracks of a picture, their inverse ranges from it, and the relative deviations."""
-        parts = [np.empty((0, 4))]
-        for matches in self.usable(tracks):
-            host, landmarks = matches.host, self.landmarks[matches.host]
-            motion = invert(map_from_camera) @ self.map_from_camera(host.camera, host.instant)
-            rays = self.lenses[host.camera].unproject(host.pixels[matches.index])
-            nearness = landmarks.inverse_range[matches.index]
-            deviation = 1 / (nearness * np.sqrt(landmarks.information[matches.index]) + 1e-3)
-            nearness = nearness / length(rays @ motion[:3, :3].T + nearness[:, None] * motion[:3, 3])
-            parts.append(np.c_[matches.pixels, nearness, deviation])
-        rows = np.concatenate(parts)
-        rows = rows[np.isfinite(rows[:, 2])]
-        return rows[:, :2], rows[:, 2], rows[:, 3]
+        if not (tracks := self.usable(tracks)):
+            return np.empty((0, 2)), np.empty(0), np.empty(0)
+        counts, known = [len(matches) for matches in tracks], [(m.index, self.landmarks[m.host]) for m in tracks]
+        nearness = np.concatenate([landmarks.inverse_range[index] for index, landmarks in known])
+        information = np.concatenate([landmarks.information[index] for index, landmarks in known])
+        deviation = 1 / (nearness * np.sqrt(information) + 1e-3)
+        rays = np.concatenate(
+            [
+                self.lenses[camera].unproject(np.concatenate([m.host.pixels.take(m.index, 0) for m in run]))
+                for camera, run in groupby(tracks, lambda matches: matches.host.camera)
+            ]
+        )
+        hosts = np.array([self.map_from_camera(matches.host.camera, matches.host.instant) for matches in tracks])
+        here = np.repeat((invert(hosts) @ map_from_camera[:, 3])[:, :3], counts, 0)
+        nearness = nearness / length(rays - nearness[:, None] * here)
+        seen = np.isfinite(nearness)
+        return pixels_of(tracks).compress(seen, 0), nearness[seen], deviation[seen]
 
     def locate(self, tracks: Sequence[Matches], guess: np.ndarray) -> Fix | None:
         """The pose of the one instant that `tracks` lead into, unless too few of them agree on one."""
@@ -130,7 +138,7 @@ class Estimate:
         problem = _Problem(replace(self, poses={**self.poses, instant: guess}), tracks)
         known = [self.landmarks[host] for host in problem.hosts]
         held = np.concatenate([landmarks.information for landmarks in known])
-        information = held + np.concatenate([landmarks.prior()[1] for landmarks in known])
+        information = held + np.concatenate([landmarks.prior[1] for landmarks in known])
         bundle = problem.bundle(problem.start.inverse_ranges, information, [instant])
         state = problem.start
         for _ in range(4):  # from a tolerance that takes in most matches down to the usual one
@@ -163,7 +171,7 @@ class Estimate:
         if not tracks:
             return {}
         problem = _Problem(self, tracks)
-        mean, information = np.concatenate([self.landmarks[host].prior() for host in problem.hosts], 1)
+        mean, information = np.concatenate([self.landmarks[host].prior for host in problem.hosts], 1)
         bundle = problem.bundle(mean, information / doubt**2, instants, lenses or {}, mounts or {}, strides, doubt)
         bundle.tolerance = max(tolerance, float(np.median(bundle.errors(problem.start))))
         state = minimise(bundle, problem.start, iterations)
@@ -173,9 +181,7 @@ class Estimate:
         for host, found in problem.landmarks(state, bundle.information(state)).items():
             # Those that no match has measured go along with the others' change of scale.
             measured = found.information > 0
-            self.landmarks[host] = replace(
-                found, inverse_range=np.where(measured, found.inverse_range, found.prior()[0])
-            )
+            self.landmarks[host] = replace(found, inverse_range=np.where(measured, found.inverse_range, found.prior[0]))
         return dict(zip(tracks, np.split(bundle.errors(state), np.cumsum(problem.seen.counts)[:-1]), strict=True))
 
 
@@ -183,12 +189,14 @@ class _Problem:
     """Numbers the names in some tracks, as the bundle wants them."""
 
     def __init__(self, estimate: Estimate, tracks: Sequence[Matches]) -> None:
-        self.hosts = {matches.host: estimate.landmarks[matches.host] for matches in tracks}
+        # In the order of time, neighbouring landmarks touch the same few poses.
+        hosts = sorted(dict.fromkeys(matches.host for matches in tracks), key=lambda host: host.instant)
+        self.hosts = {host: estimate.landmarks[host] for host in hosts}
         ends: list[Corners | Matches] = [*self.hosts, *tracks]
         self.instants = {instant: i for i, instant in enumerate(sorted({end.instant for end in ends}))}
         self.cameras = {camera: i for i, camera in enumerate(sorted({end.camera for end in ends}))}
         self._sizes = [len(host.pixels) for host in self.hosts]
-        first = dict(zip(self.hosts, np.cumsum([0, *self._sizes]), strict=False))
+        first = dict(zip(self.hosts, accumulate(self._sizes, initial=0), strict=False))
         lags = {instant: estimate.lags(instant, estimate.poses[instant]) for instant in self.instants}
         pairs = [(matches.host, matches) for matches in tracks] if any(lags.values()) else []
         lagging = [[lags[end.instant].get(end.camera, np.eye(4)) for end in pair] for pair in pairs]
@@ -234,10 +242,10 @@ class _Problem:
         return Bundle(self.seen, beliefs, self.start)
 
     def landmarks(self, state: Unknowns, information: np.ndarray) -> dict[Corners, Landmarks]:
-        parts = np.split(np.array([state.inverse_ranges, information]), np.cumsum(self._sizes)[:-1], axis=1)
+        spans = map(slice, [0, *accumulate(self._sizes)], accumulate(self._sizes))
         return {
-            host: replace(old, inverse_range=part[0], information=part[1])
-            for (host, old), part in zip(self.hosts.items(), parts, strict=True)
+            host: Landmarks(state.inverse_ranges[span].copy(), information[span].copy(), old.guess, old.spread)
+            for (host, old), span in zip(self.hosts.items(), spans, strict=True)
         }
 
     def _numbers(self, end: Corners | Matches) -> tuple[int, int]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fisheye3r_ros.geometry.grids import bilinear, nearest, resized, shrunk
 from fisheye3r_ros.geometry.lens import Lens
-from fisheye3r_ros.geometry.transforms import length, normalised
+from fisheye3r_ros.geometry.transforms import normalised
 from fisheye3r_ros.mapping.cameras import Picture
 
 CELLS = 400  # a picture holds at most one corner per cell
@@ -77,27 +77,3 @@ def _detail(grey: np.ndarray) -> np.ndarray:
 def _patches(image: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     values = bilinear(image, pixels[:, None] + PATCH).astype(np.float32)
     return normalised(values - values.mean(1, keepdims=True))
-
-
-@lru_cache(16)
-def _describe(picture: Picture) -> tuple[np.ndarray, np.ndarray]:
-    mask = resized(picture.footprint, picture.grey.shape)
-    keypoints, descriptors = cv2.SIFT.create(2000, contrastThreshold=0.015).detectAndCompute(picture.grey, mask)
-    if not keypoints:
-        return np.empty((0, 2)), np.empty((0, 128), np.float32)
-    return np.array([keypoint.pt for keypoint in keypoints]), normalised(np.sqrt(descriptors))  # RootSIFT
-
-
-def recognise(source: Picture, target: Picture) -> tuple[np.ndarray, np.ndarray]:
-    """Matching pixels of two pictures by SIFT descriptors, for steps too large to follow. Some will be wrong."""
-    (pixels, ours), (other_pixels, theirs) = _describe(source), _describe(target)
-    if min(len(ours), len(theirs)) < 2:
-        return np.empty((0, 2)), np.empty((0, 2))
-    likeness, index = ours @ theirs.T, np.arange(len(ours))
-    best = likeness.argmax(1)
-    mutual = likeness.argmax(0)[best] == index
-    likeness[index, best] = -1
-    distinct = length(ours - theirs[best]) < 0.85 * length(ours - theirs[likeness.argmax(1)])
-    good = np.flatnonzero(mutual & distinct)
-    good = good[:: 1 + len(good) // CELLS]
-    return pixels[good], other_pixels[best[good]]

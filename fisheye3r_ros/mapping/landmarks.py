@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -26,6 +27,7 @@ class Landmarks:
     def guessed(inverse_range: np.ndarray) -> Landmarks:
         return Landmarks(inverse_range, np.zeros(len(inverse_range)), inverse_range)
 
+    @cached_property
     def prior(self) -> tuple[np.ndarray, np.ndarray]:
         """The guess at the scale of the estimate, and its weak information."""
         weights = np.minimum(self.information * self.inverse_range**2, 100) + 1e-3

@@ -13,7 +13,7 @@ from fisheye3r_ros.mapping.estimate import Estimate
 from fisheye3r_ros.mapping.features import CELLS, predict_warp
 from fisheye3r_ros.mapping.landmarks import Fix, best_fix
 from fisheye3r_ros.mapping.odometry import nearness_grid
-from fisheye3r_ros.mapping.tracks import Matches, Shot, follow_tracks, kept, pixels_of
+from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot, follow_tracks, kept, pixels_of
 
 SURE = 0.25
 CHANCE = 0.15  # share of the landmarks that seem to be found in a picture that does not show them
@@ -67,6 +67,7 @@ def link(estimate: Estimate, source: Shot, source_camera: str, target: Shot, tar
 
 
 def lacking(tracks: Sequence[Matches], target: Shot, camera: str) -> list[Matches]:
+    missing: dict[Corners, np.ndarray] = {}
     for present in target.tracks(camera):
-        tracks = [m[~np.isin(m.index, present.index)] if m.host is present.host else m for m in tracks]
-    return list(tracks)
+        missing.setdefault(present.host, np.ones(len(present.host.pixels), bool))[present.index] = False
+    return [m[missing[m.host][m.index]] if m.host in missing else m for m in tracks]

@@ -10,11 +10,14 @@ import numpy as np
 from fisheye3r_ros.geometry.consensus import relative_poses
 from fisheye3r_ros.geometry.lens import Lens
 from fisheye3r_ros.geometry.transforms import invert
+from fisheye3r_ros.mapping.descriptors import recognise
 from fisheye3r_ros.mapping.estimate import MIN_INLIERS, Estimate
-from fisheye3r_ros.mapping.features import recognise
 from fisheye3r_ros.mapping.landmarks import Fix, Landmarks, best_fix
 from fisheye3r_ros.mapping.places import Sight
 from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot
+
+CHANCE = 0.2  # share of unrelated pictures' matches that some pose roughly fits
+MOST = 0.7  # share of the matches, which leaves no room for a better pose
 
 
 def two_view_fix(lenses: Mapping[str, Lens], matches: Matches, nearness: np.ndarray, guess: np.ndarray) -> Fix | None:
@@ -32,15 +35,16 @@ def sight_of(estimate: Estimate, shot: Shot, camera: str) -> Sight | None:
     """The picture of a keyframe that is still in memory, if the network saw it."""
     if camera not in shot.surfaces:
         return None
-    picture = shot.pictures.get(camera) or shot.keepsakes[camera].picture()
+    keepsake, nearness = shot.keepsakes[camera], shot.surfaces[camera].inverse_range
+    picture = shot.pictures.get(camera) or keepsake.picture()
     placed = camera in estimate.mounts and shot.instant in estimate.poses
     mount = estimate.mount_at(camera, shot.instant) if placed else np.eye(4)
-    return Sight(shot.instant, camera, picture, estimate.lenses[camera], mount, shot.surfaces[camera].inverse_range)
+    return Sight(shot.instant, camera, picture, estimate.lenses[camera], mount, nearness, keepsake)
 
 
 def pair_up(source: Sight, target: Sight) -> Fix | None:
     """`two_view_fix` on descriptor matches, with no guess. The matches get a host of their own."""
-    pixels, other_pixels = recognise(source.picture, target.picture)
+    pixels, other_pixels = recognise(source.described, target.described)
     nearness = source.nearness_at(pixels)
     points = source.lens.unproject(pixels) / nearness[:, None]
     others = target.lens.unproject(other_pixels) / target.nearness_at(other_pixels)[:, None]
@@ -50,5 +54,10 @@ def pair_up(source: Sight, target: Sight) -> Fix | None:
     host = Corners(source.camera, source.keyframe, pixels[seen])
     matches = Matches(host, target.camera, target.keyframe, np.arange(seen.sum()), other_pixels[seen])
     lenses = {source.camera: source.lens, target.camera: target.lens}
-    guesses = invert(relative_poses(points[seen], others[seen]))
-    return best_fix(two_view_fix(lenses, matches, nearness[seen], guess) for guess in guesses)
+    guesses, fitting = relative_poses(points[seen], others[seen])
+    best = None
+    for guess in invert(guesses) if fitting > CHANCE else ():
+        best = best_fix([best, two_view_fix(lenses, matches, nearness[seen], guess)])
+        if best and best.support > MOST * len(matches):
+            break
+    return best

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import cv2
@@ -15,6 +15,7 @@ from fisheye3r_ros.geometry.grids import nearest, shrunk
 from fisheye3r_ros.geometry.lens import Lens, describe_lens, described_lens
 from fisheye3r_ros.geometry.transforms import normalised
 from fisheye3r_ros.mapping.cameras import Picture
+from fisheye3r_ros.mapping.descriptors import Described
 
 SIGNATURE_SIZE = 256
 RANGE_AREA = 6000  # cells
@@ -29,6 +30,7 @@ class Keepsake:
     jpeg: np.ndarray
     footprint: np.ndarray
     signature: np.ndarray
+    described: list[Described] = field(default_factory=list)  # once that has been needed
 
     @staticmethod
     def of(picture: Picture, features: np.ndarray) -> Keepsake:
@@ -50,6 +52,13 @@ class Sight:
     lens: Lens
     mount: np.ndarray
     inverse_range: np.ndarray  # a grid over the picture
+    keepsake: Keepsake
+
+    @property
+    def described(self) -> Described:
+        if not self.keepsake.described:
+            self.keepsake.described.append(Described.of(self.picture))
+        return self.keepsake.described[0]
 
     def nearness_at(self, pixels: np.ndarray) -> np.ndarray:
         return nearest(self.inverse_range, pixels, self.picture.size, 0)
@@ -68,11 +77,12 @@ def as_record(keepsake: Keepsake, lens: Lens, mount: np.ndarray, inverse_range: 
 
 def from_record(place: Place, record: Mapping[str, np.ndarray], scale: float) -> Sight:
     """`scale` is map units per unit of the record."""
-    picture = Keepsake(record["jpeg"], _decoded(record["footprint"], cv2.IMREAD_GRAYSCALE), np.empty(0)).picture()
+    keepsake = Keepsake(record["jpeg"], _decoded(record["footprint"], cv2.IMREAD_GRAYSCALE), np.empty(0))
     mount = record["mount"].copy()
     mount[:3, 3] *= scale
     nearness = np.exp(-record["log_range"].astype(np.float32)) / np.float32(scale)
-    return Sight(*place, picture, described_lens(json.loads(record["lens"].item())), mount, nearness)
+    lens = described_lens(json.loads(record["lens"].item()))
+    return Sight(*place, keepsake.picture(), lens, mount, nearness, keepsake)
 
 
 def _decoded(encoded: np.ndarray, mode: int) -> np.ndarray:

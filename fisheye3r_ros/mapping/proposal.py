@@ -82,8 +82,9 @@ def propose(
         lenses=[lenses.get(name) for _, name, _ in views],
         poses=[cameras[name].given_mount if shot is shots[0] else None for shot, name, _ in views],
     )
-    points = [points[valid] for points, valid in zip(prediction.points, prediction.valid, strict=True)]
-    if not all(np.isfinite(array).all() for array in (prediction.poses, *points)):
+    grids = zip(prediction.rays, prediction.depth, prediction.valid, strict=True)
+    finite = (np.isfinite((rays @ np.ones(3, np.float32) + depth)[valid]).all() for rays, depth, valid in grids)
+    if not (np.isfinite(prediction.poses).all() and all(finite)):
         raise UnsoundPredictionError("the network's output is not finite")
 
     proposal = Proposal({shot.instant: {} for shot in shots})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.geometry.cloud import Cloud
 from fisheye3r_ros.geometry.lens import Lens, describe_lens, described_lens
-from fisheye3r_ros.geometry.transforms import length, transform
+from fisheye3r_ros.geometry.transforms import length
 from fisheye3r_ros.mapping.features import grid_rays
 from fisheye3r_ros.mapping.view import cells_of
 
@@ -32,7 +33,7 @@ class Scan:
     colours: np.ndarray
     checked: bool  # against views from other places; a camera that has not moved has none
 
-    @property
+    @cached_property
     def points(self) -> np.ndarray:
         """The known cells' points, in the camera's frame."""
         known = np.flatnonzero(np.isfinite(self.ranges))
@@ -53,11 +54,12 @@ class Scan:
     def seen_from(self, there_from_camera: np.ndarray) -> np.ndarray:
         """The ranges that the same camera gets of these points from a pose nearby."""
         shape = self.ranges.shape
-        points = transform(there_from_camera.astype(np.float32), self.points)
-        columns, rows = np.rint(cells_of(points, self.lens, shape)).astype(int).T
-        inside = (columns >= 0) & (columns < shape[1]) & (rows >= 0) & (rows < shape[0])
-        nearness = np.zeros(shape, np.float32)
-        np.maximum.at(nearness.ravel(), (rows * shape[1] + columns)[inside], 1 / length(points)[inside])
+        motion = there_from_camera[:3].astype(np.float32)
+        points = (motion[:, :3] @ self.points.T + motion[:, 3:]).T  # each axis lies together, which is quicker
+        columns, rows = np.rint(cells_of(points, self.lens, shape))
+        inside = np.flatnonzero((columns >= 0) & (columns < shape[1]) & (rows >= 0) & (rows < shape[0]))
+        nearness, cells = np.zeros(shape, np.float32), (rows * shape[1] + columns).take(inside).astype(np.intp)
+        np.maximum.at(nearness.ravel(), cells, 1 / length(points).take(inside))
         closed = cv2.morphologyEx(nearness, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))  # coming closer opens cracks
         nearness = np.where(nearness > 0.9 * closed, nearness, closed)
         return 1 / np.where(nearness > 0, nearness, np.float32(np.nan))

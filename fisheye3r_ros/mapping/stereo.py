@@ -8,9 +8,9 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from fisheye3r_ros.geometry.grids import bilinear, resized
+from fisheye3r_ros.geometry.grids import resized
 from fisheye3r_ros.mapping.surface import Surface
-from fisheye3r_ros.mapping.view import View, cells_of, halved, looked_up
+from fisheye3r_ros.mapping.view import View, blended, cells_of, halved, looked_up
 
 # Shifts of log range: wide on a grid of half the size, and then narrow on the whole one.
 WIDE = np.linspace(-0.6, 0.6, 21, dtype=np.float32)
@@ -48,9 +48,9 @@ def _costs(view: View, others: Sequence[View], nearness: np.ndarray, shifts: np.
     total, best, count = np.zeros(shape, np.uint8), np.full(shape, 255, np.uint8), np.zeros(shape[1:], np.float32)
     for other in others:
         texture, theirs = _texture(other.surface, coarse)
-        cells = shares @ cells_of(view.points_in(other, trials), other.lens, texture.shape).reshape(len(knots), -1)
-        seen = usable & looked_up(theirs, cells[len(shifts) // 2].reshape(*nearness.shape, 2))
-        found = bilinear(texture, cells.reshape(*own.shape, 2))
+        cells = shares @ cells_of(view.points_in(other, trials), other.lens, texture.shape).reshape(2, len(knots), -1)
+        seen = usable & looked_up(theirs, cells[:, len(shifts) // 2].reshape(2, *nearness.shape))
+        found = blended(texture, cells.reshape(2, *own.shape))
         cost = cv2.blur(cv2.min(cv2.absdiff(found, own), CONTRAST), (3, 3)).reshape(shape)
         total += cost & seen
         count += seen > 0

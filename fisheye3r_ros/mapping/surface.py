@@ -77,7 +77,8 @@ def _correction(logs: np.ndarray, size: Size, pixels: np.ndarray, gaps: np.ndarr
     for tolerance in (0.3, 0.12):
         weights = trust / (1 + ((rest - nearest(field, pixels, size)) / tolerance) ** 2)
         field = spread_over(pixels, rest, size, weights, fade=0.01)
-    return resized(field, logs.shape) + np.interp(logs, knots, trend).astype(np.float32)
+    (low, high), slope = map(float, knots[[0, -1]]), float((trend[-1] - trend[0]) / (knots[-1] - knots[0] + 1e-6))
+    return resized(field + float(trend[0]), logs.shape) + slope * (logs.clip(low, high) - low)
 
 
 def spread(values: np.ndarray) -> float:

@@ -30,14 +30,24 @@ class View:
     def points_in(self, other: View, inverse_range: np.ndarray) -> np.ndarray:
         """The points of (..., rows, columns) inverse ranges in the other camera's frame, each divided by its range."""
         motion = (invert(other.map_from_camera) @ self.map_from_camera).astype(np.float32)
-        turned = cv2.transform(grid_rays(self.lens, *inverse_range.shape[-2:]), motion[:3, :3])
-        planes = [turned[..., axis] + inverse_range * motion[axis, 3] for axis in range(3)]
-        return np.moveaxis(np.array(planes), 0, -1)  # lenses work on one axis at a time
+        turned = motion[:3, :3] @ _ray_planes(self.lens, *inverse_range.shape[-2:])
+        planes = np.multiply.outer(motion[:3, 3], inverse_range.astype(np.float32, copy=False))
+        for axis in range(3):
+            planes[axis] += turned[axis].reshape(inverse_range.shape[-2:])
+        return np.moveaxis(planes, 0, -1)  # lenses work on one axis at a time
+
+
+@lru_cache(32)
+def _ray_planes(lens: Lens, rows: int, columns: int) -> np.ndarray:
+    return grid_rays(lens, rows, columns).reshape(-1, 3).T.copy()
 
 
 def cells_of(points: np.ndarray, lens: Lens, shape: tuple[int, ...]) -> np.ndarray:
-    """Where points lie in a grid of that shape over the lens's image."""
-    return np.fmax(_grid_lens(lens, shape[0], shape[1]).project(points), NOWHERE, dtype=np.float32)
+    """(2, ...): the columns and rows at which points lie in a grid of that shape over the lens's image."""
+    cells = np.array(_grid_lens(lens, shape[0], shape[1]).coordinates(points), np.float32, order="C")
+    if cells.size:
+        cv2.patchNaNs(cells.reshape(2, -1), NOWHERE)
+    return cells
 
 
 @lru_cache(64)
@@ -46,8 +56,13 @@ def _grid_lens(lens: Lens, rows: int, columns: int) -> Lens:
 
 
 def looked_up(grid: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """The grid's values at (rows, columns, 2) cells, unblended, and zero outside it."""
-    return cv2.remap(grid, cells, None, cv2.INTER_NEAREST)
+    """The grid's values at (2, rows, columns) cells, unblended, and zero outside it."""
+    return cv2.remap(grid, cells[0], cells[1], cv2.INTER_NEAREST)
+
+
+def blended(grid: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """The same between the cells too."""
+    return cv2.remap(grid, cells[0], cells[1], cv2.INTER_LINEAR)
 
 
 def halved(grid: np.ndarray) -> np.ndarray:

@@ -45,8 +45,12 @@ class Lens(ABC):
 
     def project(self, points: np.ndarray) -> np.ndarray:
         """Points or rays (..., 3) to pixels (..., 2), which may lie outside the image."""
+        return np.stack(self.coordinates(points), -1)
+
+    def coordinates(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The same as two arrays, of u and of v."""
         x, y = self._to_plane(points)
-        return np.stack([self.fx * x + self.cx, self.fy * y + self.cy], -1)
+        return float(self.fx) * x + float(self.cx), float(self.fy) * y + float(self.cy)
 
     def unproject(self, pixels: np.ndarray) -> np.ndarray:
         """Pixels (..., 2) to unit rays (..., 3)."""

@@ -16,7 +16,7 @@ from fisheye3r_ros.formats.files import atomically
 from fisheye3r_ros.geometry.grids import bilinear, to_grid
 from fisheye3r_ros.geometry.transforms import invert, length, transform
 from fisheye3r_ros.mapping.cameras import Picture
-from fisheye3r_ros.mapping.features import recognise
+from fisheye3r_ros.mapping.descriptors import Described, recognise
 from fisheye3r_ros.models.backbone import Backbone
 from fisheye3r_ros.models.readers import Kind
 from fisheye3r_ros.models.tokens import Tokens
@@ -127,9 +127,10 @@ def _error_map(ours: _Answer, lesson: Lesson, view: int) -> np.ndarray:
 def _matches(clip: Clip) -> Iterator[_Matches]:
     """Between each camera's successive frames. They owe nothing to any network."""
     last: dict[str, int] = {}
+    described = [Described.of(_picture(frame)) for frame in clip.frames]
     for second, frame in enumerate(clip.frames):
         if (first := last.get(frame.source.name)) is not None:
-            pixels, found = recognise(_picture(clip.frames[first]), _picture(frame))
+            pixels, found = recognise(described[first], described[second])
             moved = length(found - pixels) > 1  # the others are on the vehicle, or the rim of the image circle
             if moved.any():
                 yield _Matches(first, second, pixels[moved], found[moved])
