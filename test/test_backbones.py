@@ -103,7 +103,7 @@ def test_scenes_of_a_batch_are_independent_and_every_token_gets_a_gradient(confi
     both = network(images, fisheye)
     with torch.no_grad():
         second = network(images[1:], torch.from_numpy(fisheye[1:]))
-    torch.testing.assert_close([field[1:] for field in both], list(second), rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(both.apply(lambda field: field[1:]), second, rtol=1e-4, atol=1e-5)
     (both.depth.mean() + both.poses.mean()).backward()
     assert all(tokens.tensors[name].grad.abs().sum() > 0 for name in network.adapted_blocks())
 

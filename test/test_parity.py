@@ -32,7 +32,7 @@ print((peak() - before) / sum(tensor.nbytes for tensor in model.network.paramete
 """
 
 
-@dataclass
+@dataclass(eq=False)
 class GivenRays:
     """Stands for a lens, since the goldens hold rays and not the lens that made them."""
 

@@ -52,7 +52,7 @@ class Oracle:
     def signature(self, image):
         return image.mean((0, 1))
 
-    def __call__(self, images, *, resize, fisheye, lenses, poses):
+    def __call__(self, images, *, resize, fisheye, lenses, poses, dense):
         assert not any(fisheye)
         self.shown = [image.shape[:2] for image in images]
         assert all(isinstance(lens, Pinhole) for lens in lenses)

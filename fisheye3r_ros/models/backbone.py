@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -27,6 +27,10 @@ class Output(NamedTuple):
     depth: Tensor  # (h, w) range along the ray
     confidence: Tensor  # (h, w) at least 1
     valid_logit: Tensor  # (h, w) positive where the pixel has a point
+    descriptors: Tensor | None = None  # (rows, columns, channels) by which to match the views' points
+
+    def apply(self, function: Callable[[Tensor], Tensor]) -> Output:
+        return self._replace(**{name: function(x) for name, x in self._asdict().items() if x is not None})
 
 
 @dataclass(frozen=True)

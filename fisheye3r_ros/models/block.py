@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
 from math import gcd
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fisheye3r_ros.models.readers import KeysAndValues, Kind, Readers, attend
+from fisheye3r_ros.models.kernels import attend, linear
+from fisheye3r_ros.models.readers import KeysAndValues, Kind, Readers
 from fisheye3r_ros.models.rope import Rope
 
 
@@ -37,11 +39,11 @@ class Mlp(nn.Module):
         self.fc2 = nn.Linear(hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.fc1(x)
-        if not self.swiglu:
-            return self.fc2(F.gelu(x))
-        gate, value = x.chunk(2, dim=-1)
-        return self.fc2(F.silu(gate) * value)
+        x = linear(self.fc1, x, gelu=not self.swiglu)
+        if self.swiglu:
+            gate, value = x.chunk(2, dim=-1)
+            x = F.silu(gate) * value
+        return linear(self.fc2, x)
 
 
 class LayerScale(nn.Module):
@@ -64,7 +66,7 @@ class Attention(nn.Module):
 
     def project(self, x: Tensor, rope: Rope | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """Queries, keys and values, each (..., heads, channels). No rope is the same as position zero."""
-        q, k, v = self.qkv(x).unflatten(-1, (3, -1, self.head_width)).unbind(-3)
+        q, k, v = linear(self.qkv, x).unflatten(-1, (3, -1, self.head_width)).unbind(-3)
         q, k = self.q_norm(q), self.k_norm(k)
         if rope is not None:
             q, k = rope(q), rope(k)
@@ -85,34 +87,47 @@ class Block(nn.Module):
         self.ls2 = LayerScale(spec.width) if spec.layer_scale else nn.Identity()
         # In plain dictionaries: tokens are neither among the backbone's parameters nor in its checkpoint.
         self.tokens: dict[int, Tensor] = {}
-        self._projected: KeysAndValues = {}
+        self.projected: KeysAndValues = {}
 
     def set_tokens(self, tokens: Mapping[Kind, Tensor]) -> None:
         """Take (K, width) for each kind. Those that require a gradient are projected on every pass, others here."""
         self.tokens = {int(kind): x for kind, x in tokens.items()}
         with torch.no_grad():
-            self._projected = {} if any(x.requires_grad for x in tokens.values()) else self._project_tokens()
+            self.projected = {} if any(x.requires_grad for x in tokens.values()) else self._project_tokens()
 
     def _project_tokens(self) -> KeysAndValues:
         return {kind: self.attn.project(self.norm1(x))[1:] for kind, x in self.tokens.items()}
 
     def forward(self, x: Tensor, readers: Readers | None = None, rope: Rope | None = None) -> Tensor:
         """x is (sequences, tokens, width)."""
-        x = x + self.ls1(self.attn.proj(self._attend(self.norm1(x), readers, rope).flatten(2)))
-        return x + self.ls2(self.mlp(self.norm2(x)))
-
-    def _attend(self, x: Tensor, readers: Readers | None, rope: Rope | None) -> Tensor:
-        q, k, v = self.attn.project(x, rope)
+        q, k, v = self.before_attention(x, rope)
         if readers is None or not self.tokens:
-            return attend(q, k, v)
-        return readers(q, k, v, self._projected or self._project_tokens())
+            attended = attend(q, k, v)
+        else:
+            attended = readers(q, k, v, self.projected or self._project_tokens())
+        del q, k, v  # before the MLP, where memory peaks
+        return self.after_attention(x, attended.flatten(2))
+
+    def before_attention(self, x: Tensor, rope: Rope | None) -> tuple[Tensor, Tensor, Tensor]:
+        return self.attn.project(self.norm1(x), rope)
+
+    def after_attention(self, x: Tensor, attended: Tensor) -> Tensor:
+        x = x + self.ls1(linear(self.attn.proj, attended))
+        return x + self.ls2(self.mlp(self.norm2(x)))
 
 
 class Blocks(nn.ModuleList):
     def __init__(self, spec: BlockSpec, depth: int) -> None:
         super().__init__(Block(spec) for _ in range(depth))
 
-    def forward(self, x: Tensor, rope: Rope | None = None) -> Tensor:
-        for block in self:
-            x = block(x, rope=rope)
+    def forward(
+        self,
+        x: Tensor,
+        rope: Rope | None = None,
+        readers: Readers | None = None,
+        start: int = 0,
+        stop: int | None = None,
+    ) -> Tensor:
+        for block in islice(self, start, stop):
+            x = block(x, readers, rope)
         return x

@@ -22,7 +22,7 @@ FUSION_NAMES = (
 )
 
 # Feature maps at the image's size are the largest tensors of a pass, so views go through a few at a time.
-_VIEWS_AT_ONCE = 4
+_VIEWS_AT_ONCE = 2
 
 
 def conv3x3(inputs: int, outputs: int, *, stride: int = 1, bias: bool = True) -> nn.Conv2d:
@@ -58,7 +58,7 @@ class ResidualUnit(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         rectified = F.relu(x)
-        return self.conv2(F.relu(self.conv1(rectified))) + (rectified if self.rectify_skip else x)
+        return self.conv2(self.conv1(rectified).relu_()) + (rectified if self.rectify_skip else x)
 
 
 class Dpt(nn.Module):
@@ -110,7 +110,7 @@ class Dpt(nn.Module):
             x = _resize(x, (rows, columns) if self.vggt else doubled)[..., :rows, :columns]
 
         x = self._locate(_resize(self.conv1(x), (PATCH * grid[0], PATCH * grid[1])), grid)
-        return self.out(F.relu(self.conv2(x)).permute(0, 2, 3, 1))
+        return self.out(self.conv2(x).relu_().permute(0, 2, 3, 1))
 
     def _locate(self, x: Tensor, grid: tuple[int, int]) -> Tensor:
         if not self.vggt:

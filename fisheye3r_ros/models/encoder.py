@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -46,6 +47,9 @@ DINOV2_NAMES = (
 )
 
 
+Finished = dict[tuple[int, ...], list[Tensor]]  # one view's outputs of the encoder, by its kind and the taps
+
+
 @dataclass(frozen=True)
 class EncoderSpec:
     block: BlockSpec
@@ -61,6 +65,14 @@ class Stem:
 
     tokens: Tensor  # (scenes, views, class token + registers + patches, width)
     grid: tuple[int, int]  # patches down and across
+    # For one scene of a stream: what the encoder has made of each view before, to which it adds,
+    finished: Sequence[Finished] = ()
+    # and the only views whose grids are of use. A backbone gives grids for just these, or for all.
+    dense: Sequence[int] | None = None
+
+    def for_dense(self, x: Tensor) -> Tensor:
+        """Those views of (scenes, views, ...)."""
+        return x if self.dense is None else torch.stack([x[:, view] for view in self.dense], 1)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -73,7 +85,7 @@ class Stem:
     @property
     def signatures(self) -> Tensor:
         """(scenes, views, 2 x width): the class token and the mean patch, which are alike for views of one place."""
-        tokens = nn.functional.normalize(self.tokens.float(), dim=-1)
+        tokens = F.normalize(self.tokens.float(), dim=-1)
         return torch.cat([tokens[:, :, 0], tokens[:, :, -self.grid[0] * self.grid[1] :].mean(2)], -1)
 
 
@@ -100,26 +112,36 @@ class Encoder(nn.Module):
         x = torch.cat([self.cls_token.expand(len(patches), -1, -1), patches], dim=1) + self._position_table(grid)
         if self.register_tokens is not None:
             x = torch.cat([x[:, :1], self.register_tokens.expand(len(x), -1, -1), x[:, 1:]], dim=1)
-        for block in islice(self.blocks, self.spec.stem_depth):
-            x = block(x)
-        return Stem(x.unflatten(0, images.shape[:2]), grid)
+        return Stem(self.blocks(x, stop=self.spec.stem_depth).unflatten(0, images.shape[:2]), grid)
 
     def forward(self, stem: Stem, fisheye: Fisheye | None = None, taps: Collection[int] = ()) -> list[Tensor]:
         """Finish encoding. Gives the outputs of the layers `taps` (L0 - 1 or later) and then the last layer's.
 
         Each has passed the final norm and is (scenes, views, class token + patches, width), without registers.
         """
-        x = stem.tokens.flatten(0, 1)
-        readers = frame_readers(fisheye, x.device)
-        kept = []
-        for index in range(self.spec.stem_depth, self.spec.depth):
-            if index - 1 in taps:
-                kept.append(x)
-            x = self.blocks[index](x, readers)
-        kept.append(x)
+        if not stem.finished:
+            return self._finish(stem.tokens, fisheye, taps)
+        kinds = np.zeros(len(stem.finished), int) if fisheye is None else np.asarray(fisheye[0], int)
+        views = [(finished, (kind, *taps)) for finished, kind in zip(stem.finished, kinds.tolist(), strict=True)]
+
+        def keep(indices: Sequence[int], layers: list[Tensor]) -> None:
+            for row, (finished, key) in enumerate(views[index] for index in indices):
+                finished[key] = [layer[0, row] for layer in layers]
+
+        if new := [index for index, (finished, key) in enumerate(views) if key not in finished]:
+            keep(new, self._finish(torch.stack([stem.tokens[:, index] for index in new], 1), kinds[None, new], taps))
+        layers = [torch.stack(layer)[None] for layer in zip(*(finished[key] for finished, key in views), strict=True)]
+        keep(range(len(views)), layers)  # which frees the batches that they came from
+        return layers
+
+    def _finish(self, tokens: Tensor, fisheye: Fisheye | None, taps: Collection[int]) -> list[Tensor]:
+        x, readers, kept = tokens.flatten(0, 1), frame_readers(fisheye), []
+        for start, stop in pairwise([self.spec.stem_depth, *sorted(tap + 1 for tap in taps), self.spec.depth]):
+            x = self.blocks(x, None, readers, start, stop) if stop > start else x
+            kept.append(x)
         if self.spec.registers:
             kept = [torch.cat([x[:, :1], x[:, 1 + self.spec.registers :]], dim=1) for x in kept]
-        return [self.norm(x).unflatten(0, stem.tokens.shape[:2]) for x in kept]
+        return [self.norm(x).unflatten(0, tokens.shape[:2]) for x in kept]
 
     def _position_table(self, grid: tuple[int, int]) -> Tensor:
         if grid == (TABLE_SIDE, TABLE_SIDE):

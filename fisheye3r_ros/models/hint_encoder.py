@@ -14,6 +14,7 @@ from fisheye3r_ros.models.backbone import Hints
 from fisheye3r_ros.models.dpt import conv3x3
 from fisheye3r_ros.models.encoder import PATCH
 from fisheye3r_ros.models.precision import OutputLinear
+from fisheye3r_ros.models.transfer import upload
 
 HINT_NAMES = (
     (r"^ray_dirs_encoder", "hints.rays"),
@@ -80,14 +81,15 @@ class HintEncoder(nn.Module):
         self.translation_scale = _VectorEncoder(1, width, narrow)
 
     def forward(self, patches: Tensor, hints: Hints) -> Tensor:
-        """Add to one scene's (views, patches, width). An encoder runs only on the views that have its input."""
+        """Add to one scene's (views, patches, width). An encoder runs once for each array that views have for it."""
+        views = list(patches)
         for name, inputs in _normalised(hints):
-            if inputs:
-                views = torch.tensor(list(inputs)).to(patches.device, non_blocking=True)
-                values = torch.from_numpy(np.array(list(inputs.values()), np.float32))
-                encoded = self.get_submodule(name)(values.to(patches.device, non_blocking=True)).to(patches.dtype)
-                patches = patches.index_add(0, views, encoded.expand(-1, patches.shape[1], -1))
-        return patches
+            if distinct := {id(array): array for array in inputs.values()}:
+                values = torch.stack([upload(np.asarray(x, np.float32), patches.device) for x in distinct.values()])
+                encoded = dict(zip(distinct, self.get_submodule(name)(values).to(patches.dtype), strict=True))
+                for view, array in inputs.items():
+                    views[view] = views[view] + encoded[id(array)]
+        return torch.stack(views)
 
 
 def _normalised(hints: Hints) -> Iterator[tuple[str, dict[int, np.ndarray]]]:

@@ -92,7 +92,8 @@ class MapAnything(Backbone):
 
     def decode(self, stem: Stem, fisheye: Fisheye | None = None, hints: Hints | None = None) -> Output:
         taps, scale_token = self._run_trunk(*self._fuse(stem, fisheye, hints), fisheye)
-        dense = self.dense_head([tap.flatten(0, 1) for tap in taps], stem.grid).unflatten(0, taps[0].shape[:2])
+        dense = self.dense_head([stem.for_dense(tap).flatten(0, 1) for tap in taps], stem.grid)
+        dense = dense.unflatten(0, (len(taps[0]), -1))
         quaternion, translation = self.pose_head(self.pose_proj(taps[-1]))
         scale = self.scale_head(scale_token).exp()  # (scenes, 1, 1)
         return Output(

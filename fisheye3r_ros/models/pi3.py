@@ -83,9 +83,10 @@ class Pi3(Backbone):
         rope = rope_table(stem.grid, REGISTERS, self.encoder.spec.block.head_width, stem.tokens.device)
         x = torch.cat(self.trunk(x, fisheye, (34, 35), rope)[0], dim=-1)
 
-        dense = unpatchify(self.point_head(self.point_decoder(x, rope)), stem.grid, PATCH)
+        wanted = stem.for_dense(x)
+        dense = unpatchify(self.point_head(self.point_decoder(wanted, rope)), stem.grid, PATCH)
         rays, depth = rays_and_range(F.pad(dense[..., :2], (0, 1), value=1) * dense[..., 2:].exp())
-        logit = unpatchify(self.conf_head(self.conf_decoder(x, rope)), stem.grid, PATCH)[..., 0]
+        logit = unpatchify(self.conf_head(self.conf_decoder(wanted, rope)), stem.grid, PATCH)[..., 0]
         rows, translation = self.camera_head(self.camera_decoder(x, rope))
         rotation = nearest_rotation(F.normalize(rows.unflatten(-1, (3, 3)), dim=-1))
         return Output(poses_from(rotation, translation), rays, depth, 1 + logit.exp(), logit - MIN_LOGIT)

@@ -71,11 +71,13 @@ class Predictor(Protocol):
         fisheye: Sequence[bool] | None = None,
         lenses: Sequence[Lens | None] | None = None,
         poses: Sequence[np.ndarray | None] | None = None,
+        dense: Sequence[bool] | None = None,
     ) -> Prediction:
         """Reconstruct one scene from RGB uint8 images of any sizes.
 
         `fisheye` overrules the classifier. `lenses`, in each image's own pixels, and `poses`, metric and camera to any
-        world, are hints: backbones that cannot use them ignore them.
+        world, are hints: backbones that cannot use them ignore them. An image whose `dense` is false is wanted
+        only for its pose and its signature, and its grids may come back empty.
         """
 
     def fisheye_probability(self, images: Sequence[np.ndarray]) -> np.ndarray:

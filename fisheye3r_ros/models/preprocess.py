@@ -61,9 +61,12 @@ def mean_aspect(images: Sequence[np.ndarray]) -> float:
     return float(np.exp(np.mean([np.log(image.shape[1] / image.shape[0]) for image in images])))
 
 
+def interpolation(image: np.ndarray, height: int, width: int) -> int:
+    return cv2.INTER_AREA if height * width < image.shape[0] * image.shape[1] else cv2.INTER_CUBIC
+
+
 def resample(image: np.ndarray, height: int, width: int) -> np.ndarray:
-    shrinks = height * width < image.shape[0] * image.shape[1]
-    return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC)
+    return cv2.resize(image, (width, height), interpolation=interpolation(image, height, width))
 
 
 def as_rgb(images: Sequence[np.ndarray]) -> list[np.ndarray]:

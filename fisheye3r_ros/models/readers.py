@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -12,12 +13,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fisheye3r_ros.geometry.lens import Equirectangular, Lens
+from fisheye3r_ros.models.kernels import attend, joined
 
 # (scenes, views) bool, or each view's `Kind`. An array gives mask-free attention. A tensor, of bools only, gives the
 # paper's masked form, whose shapes do not depend on its values, as torch.compile needs for batches that change.
 Fisheye = np.ndarray | Tensor
-Selection = slice | Tensor
-ALL = slice(None)
+Runs = tuple[tuple[int, int], ...]  # the length and the kind of each run of like views, or of their tokens
 KeysAndValues = Mapping[int, tuple[Tensor, Tensor]]  # of the tokens of each kind that has some
 
 
@@ -33,40 +34,42 @@ class Kind(IntEnum):
         return Kind.PANORAMA if fisheye and isinstance(lens, Equirectangular) else Kind(bool(fisheye))
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
-    """Attention over tensors of shape (sequences, tokens, heads, channels)."""
-    if mask is None and q.is_cpu and (q.dtype == torch.bfloat16 or torch.is_autocast_enabled("cpu")):
-        # The fused kernel makes poor use of a CPU's bfloat16 units, and plain products take half its time.
-        heads = zip((q * q.shape[-1] ** -0.5).unbind(2), k.unbind(2), v.unbind(2), strict=True)
-        return torch.stack(
-            [torch.cat([(rows @ k.mT).softmax(-1) @ v for rows in q.split(512, 1)], 1) for q, k, v in heads], 2
-        )
-    return F.scaled_dot_product_attention(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), mask).transpose(1, 2)
-
-
 def _append(x: Tensor, tokens: Tensor) -> Tensor:
     return torch.cat([x, tokens.to(x.dtype).expand(len(x), -1, -1, -1)], dim=1)
 
 
-@dataclass(frozen=True)
-class Split:
-    """Perspective queries attend over the plain keys and fisheye queries over the longer ones, so no mask is needed."""
+def _read_by(kind: int, k: Tensor, v: Tensor, tokens: KeysAndValues) -> tuple[Tensor, Tensor]:
+    return (_append(k, tokens[kind][0]), _append(v, tokens[kind][1])) if kind in tokens else (k, v)
 
-    parts: tuple[tuple[Selection, Selection, int], ...]  # sequences, queries within them, the kind of those
+
+@dataclass(frozen=True)
+class ByView:
+    """Perspective views attend over their plain keys and fisheye views over longer ones, so no mask is needed.
+
+    Runs are slices, which cost no copy and no table of indices on the device.
+    """
+
+    runs: Runs
 
     def __call__(self, q: Tensor, k: Tensor, v: Tensor, tokens: KeysAndValues) -> Tensor:
-        def part(rows: Selection, queries: Selection, kind: int) -> Tensor:
-            keys, values = k[rows], v[rows]
-            if kind in tokens:
-                keys, values = _append(keys, tokens[kind][0]), _append(values, tokens[kind][1])
-            return attend(q[rows, queries], keys, values)
+        lengths, kinds = zip(*self.runs, strict=True)
+        parts = zip(kinds, q.split(lengths), k.split(lengths), v.split(lengths), strict=True)
+        return joined([attend(q, *_read_by(kind, k, v, tokens)) for kind, q, k, v in parts])
 
-        if len(self.parts) == 1:
-            return part(*self.parts[0])
-        out = torch.empty_like(v)
-        for rows, queries, kind in self.parts:
-            out[rows, queries] = part(rows, queries, kind)
-        return out
+
+@dataclass(frozen=True)
+class ByQuery:
+    """The same where sequences are scenes, whose queries are of several kinds."""
+
+    scenes: tuple[Runs, ...]
+
+    def __call__(self, q: Tensor, k: Tensor, v: Tensor, tokens: KeysAndValues) -> Tensor:
+        def scene(runs: Runs, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            lengths, kinds = zip(*runs, strict=True)
+            read = {kind: _read_by(kind, k, v, tokens) for kind in set(kinds)}
+            return joined([attend(part, *read[kind]) for part, kind in zip(q.split(lengths, 1), kinds, strict=True)], 1)
+
+        return joined(list(map(scene, self.scenes, q.split(1), k.split(1), v.split(1))))
 
 
 @dataclass(frozen=True)
@@ -80,37 +83,26 @@ class Masked:
         return attend(q, keys, values, self.reads[:, None, :, None] | is_image)
 
 
-Readers = Split | Masked
+Readers = ByView | ByQuery | Masked
 
 
-def partition(kinds: np.ndarray, device: torch.device) -> list[tuple[Selection, int]]:
-    """Where a row of flags or kinds has each of its values."""
-    if (kinds == kinds[0]).all():
-        return [(ALL, int(kinds[0]))]
-    indices = {int(value): torch.from_numpy(np.flatnonzero(kinds == value)) for value in np.unique(kinds)}
-    return [(index.to(device, non_blocking=True), value) for value, index in indices.items()]
+def runs_of(kinds: np.ndarray, each: int = 1) -> Runs:
+    return tuple((each * len(list(run)), int(kind)) for kind, run in groupby(kinds.tolist()))
 
 
-def frame_readers(fisheye: Fisheye | None, device: torch.device) -> Readers | None:
+def frame_readers(fisheye: Fisheye | None) -> Readers | None:
     """Who reads the tokens in layers whose sequences are single views. None stands for nobody."""
     if isinstance(fisheye, Tensor):
         return Masked(fisheye.reshape(-1, 1))
     if fisheye is None or not fisheye.any():
         return None
-    return Split(tuple((rows, ALL, reads) for rows, reads in partition(fisheye.ravel(), device)))
+    return ByView(runs_of(fisheye.ravel()))
 
 
-def global_readers(fisheye: Fisheye | None, device: torch.device, per_view: int, shared: int = 0) -> Readers | None:
+def global_readers(fisheye: Fisheye | None, per_view: int, shared: int = 0) -> Readers | None:
     """The same for layers whose sequences are scenes: `per_view` tokens of each view, then `shared` ones of none."""
     if isinstance(fisheye, Tensor):
         return Masked(F.pad(fisheye[:, :, None].expand(-1, -1, per_view).flatten(1), (0, shared)))
     if fisheye is None or not fisheye.any():
         return None
-    scenes = np.pad(fisheye.repeat(per_view, axis=1), ((0, 0), (0, shared)))
-    return Split(
-        tuple(
-            (slice(row, row + 1), queries, reads)
-            for row, scene in enumerate(scenes)
-            for queries, reads in partition(scene, device)
-        )
-    )
+    return ByQuery(tuple(runs_of(scene, per_view) + ((shared, 0),) * bool(shared) for scene in fisheye))

@@ -30,8 +30,8 @@ class Trunk(nn.ModuleList):
         `shared` tokens, (scenes, n, width), belong to no view and join only the global layers. They come back too.
         """
         _, views, count, _ = shape = x.shape
-        within = frame_readers(fisheye, x.device)
-        across = global_readers(fisheye, x.device, count, 0 if shared is None else shared.shape[1])
+        within = frame_readers(fisheye)
+        across = global_readers(fisheye, count, 0 if shared is None else shared.shape[1])
         x = x.float()  # the residual stream stays in float32 at every precision
         kept = []
         for index, block in enumerate(self):

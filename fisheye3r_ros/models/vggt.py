@@ -15,7 +15,7 @@ from fisheye3r_ros.models.encoder import DINOV2_NAMES, Stem, large_encoder
 from fisheye3r_ros.models.heads import poses_from, rays_and_range, rotate, rotation_from_quaternion
 from fisheye3r_ros.models.hub import Source
 from fisheye3r_ros.models.precision import OutputLinear
-from fisheye3r_ros.models.readers import Fisheye, partition
+from fisheye3r_ros.models.readers import Fisheye, runs_of
 from fisheye3r_ros.models.rope import rope_table
 from fisheye3r_ros.models.trunk import Trunk
 
@@ -106,28 +106,27 @@ class Vggt(Backbone):
         taps = [torch.cat(pair, dim=-1) for pair in zip(kept[::2], kept[1::2], strict=True)]
         del kept
 
-        estimate = self.camera_head(taps[-1][:, :, 0])[-1].flatten(0, 1)
+        estimate = self.camera_head(taps[-1][:, :, 0])[-1]
+        rotation = rotation_from_quaternion(estimate[..., 3:7])  # with the translation, from the world to the camera
+        poses = poses_from(rotation.mT, -rotate(rotation.mT, estimate[..., :3]))
+
+        flags = np.zeros((scenes, views), bool) if fisheye is None else np.array(fisheye.tolist(), bool)
+        lengths, kinds = zip(*runs_of((flags if stem.dense is None else flags[:, stem.dense]).ravel()), strict=True)
+        inputs = (stem.for_dense(x).flatten(0, 1).split(lengths) for x in (estimate, *taps))
+        runs = [self._points(stem, kind, *run) for kind, *run in zip(kinds, *inputs, strict=True)]
+        points, confidence = (torch.cat(field).unflatten(0, (scenes, -1)) for field in zip(*runs, strict=True))
+        return Output(poses, *rays_and_range(points), confidence, confidence - MIN_CONFIDENCE)
+
+    def _points(self, stem: Stem, is_fisheye: int, estimate: Tensor, *taps: Tensor) -> tuple[Tensor, Tensor]:
+        """In each camera's frame, with their confidence, from only the head that suits these views."""
         translation, quaternion, field_of_view = estimate.split([3, 4, 2], dim=-1)
-        rotation = rotation_from_quaternion(quaternion)  # with the translation, from the world to the camera
-
-        # Each view goes through only the head that suits it.
-        flags = np.zeros(scenes * views, bool) if fisheye is None else np.array(fisheye.tolist()).ravel()
-        points_and_confidence = estimate.new_empty(scenes * views, *stem.size, 4)
-        for rows, is_fisheye in partition(flags, estimate.device):
-            patches = [tap.flatten(0, 1)[rows, SPECIAL:] for tap in taps]
-            dense = (self.point_head if is_fisheye else self.depth_head)(patches, stem.grid)
-            if is_fisheye:
-                in_world = dense[..., :3].sign() * dense[..., :3].abs().expm1()
-                points = rotate(rotation[rows, None, None], in_world) + translation[rows, None, None]
-            else:
-                points = _image_plane(field_of_view[rows], stem.size) * dense[..., :1].exp()
-            points_and_confidence[rows] = torch.cat([points, 1 + dense[..., -1:].exp()], dim=-1)
-
-        rays, depth = rays_and_range(points_and_confidence[..., :3])
-        poses = poses_from(rotation.mT, -rotate(rotation.mT, translation))
-        confidence = points_and_confidence[..., 3]
-        fields = (poses, rays, depth, confidence, confidence - MIN_CONFIDENCE)
-        return Output(*(field.unflatten(0, (scenes, views)) for field in fields))
+        dense = (self.point_head if is_fisheye else self.depth_head)([tap[:, SPECIAL:] for tap in taps], stem.grid)
+        if is_fisheye:
+            in_world = dense[..., :3].sign() * dense[..., :3].abs().expm1()
+            points = rotate(rotation_from_quaternion(quaternion)[:, None, None], in_world) + translation[:, None, None]
+        else:
+            points = _image_plane(field_of_view, stem.size) * dense[..., :1].exp()
+        return points, 1 + dense[..., -1].exp()
 
 
 def _image_plane(field_of_view: Tensor, size: tuple[int, int]) -> Tensor:

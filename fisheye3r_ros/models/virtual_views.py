@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import combinations, pairwise
@@ -13,7 +13,8 @@ import numpy as np
 
 from fisheye3r_ros.geometry.grids import shrunk, to_grid
 from fisheye3r_ros.geometry.lens import Equirectangular, Lens, fit_lens
-from fisheye3r_ros.geometry.transforms import compose, invert, nearest_rotation
+from fisheye3r_ros.geometry.transforms import compose, invert, length, nearest_rotation
+from fisheye3r_ros.models.memory import identity
 from fisheye3r_ros.models.model import Model
 from fisheye3r_ros.models.prediction import Prediction, Predictor
 from fisheye3r_ros.models.preprocess import as_rgb, mean_aspect, per_image, resample
@@ -22,6 +23,7 @@ from fisheye3r_ros.models.view_layout import Layout, plan_views
 
 AGREEMENT = np.radians(15)  # views that put the camera further than this from the others' answer are left out
 MIN_OVERLAP = 20  # cells
+LENS_DRIFT = np.radians(0.5)  # a frame is not cut again for a lens that has changed by less
 
 
 class VirtualViews:
@@ -31,10 +33,11 @@ class VirtualViews:
     """
 
     def __init__(self, model: Model, load_guide: Callable[[], Predictor]) -> None:
-        self.model = model
+        self.model, model.remembers = model, True
         self.name, self.device = model.name, model.device
         self._load_guide = cache(load_guide)
         self._cut_kinds: frozenset[Kind] = frozenset()
+        self._cut_with: dict[Hashable, Lens] = {}  # for each image of the last call
 
     @property
     def tokens(self) -> str | None:
@@ -67,6 +70,7 @@ class VirtualViews:
         fisheye: Sequence[bool] | None = None,
         lenses: Sequence[Lens | None] | None = None,
         poses: Sequence[np.ndarray | None] | None = None,
+        dense: Sequence[bool] | None = None,
     ) -> Prediction:
         images = as_rgb(images)
         count = len(images)
@@ -77,10 +81,14 @@ class VirtualViews:
         kinds = list(map(Kind.of, is_fisheye, lenses))
         cut = np.array([bool(kind) and kind not in self.model.kinds for kind in kinds])
         if not cut.any():
-            return self.model(images, resize=resize, fisheye=is_fisheye.tolist(), lenses=lenses, poses=poses)
+            return self.model(
+                images, resize=resize, fisheye=is_fisheye.tolist(), lenses=lenses, poses=poses, dense=dense
+            )
         self._cut_kinds |= {kind for kind, is_cut in zip(kinds, cut, strict=True) if is_cut}
-        lenses = self._with_estimates(images, cut, lenses)
-        whole, _ = through_views(self.model, images, cut, lenses, poses, resize=resize, adapted=is_fisheye & ~cut)
+        lenses = self._cutting_lenses(images, cut, lenses)
+        whole, _ = through_views(
+            self.model, images, cut, lenses, poses, resize=resize, adapted=is_fisheye & ~cut, dense=dense
+        )
         return replace(whole, signatures=list(map(self.signature, images)))
 
     def _types(self, images: list[np.ndarray], lenses: list[Lens | None]) -> list[bool]:
@@ -89,15 +97,26 @@ class VirtualViews:
             for image, lens in zip(images, lenses, strict=True)
         ]
 
-    def _with_estimates(self, images: list[np.ndarray], is_fisheye: np.ndarray, lenses: list[Lens | None]) -> list:
-        """The lenses, with a first estimate for each fisheye that has none."""
-        lenses = lenses.copy()
-        if unknown := [index for index in np.flatnonzero(is_fisheye) if lenses[index] is None]:
+    def _cutting_lenses(self, images: list[np.ndarray], cut: np.ndarray, lenses: list) -> list:
+        """A frame keeps the lens of the last call if it can, so that its views are the same and need no encoding.
+
+        A fisheye that has none gets a first estimate.
+        """
+        lenses, keys = lenses.copy(), {index: identity(images[index]) for index in np.flatnonzero(cut)}
+        for index, key in keys.items():
+            if (last := self._cut_with.get(key)) and (lenses[index] is None or _alike(last, lenses[index])):
+                lenses[index] = last
+        if unknown := [index for index in keys if lenses[index] is None]:
             guess = self._guide([images[index] for index in unknown], fisheye=[True] * len(unknown))
             for index, rays, valid in zip(unknown, guess.rays, guess.valid, strict=True):
                 height, width = images[index].shape[:2]
                 lenses[index] = fit_lens(rays, width, height, valid if valid.mean() > 0.2 else None, terms=0)
+        self._cut_with = {key: lenses[index] for index, key in keys.items()}
         return lenses
+
+
+def _alike(a: Lens, b: Lens) -> bool:
+    return type(a) is type(b) and not (length(a.rays(16, 16) - b.rays(16, 16)) > LENS_DRIFT).any()
 
 
 def through_views(
@@ -109,6 +128,7 @@ def through_views(
     *,
     resize: bool = True,
     adapted: np.ndarray | None = None,
+    dense: Sequence[bool] | None = None,
     plan: Callable[[Lens, int, int], Layout] = plan_views,
 ) -> tuple[Prediction, dict[int, Layout]]:
     """One scene, and the layouts of the images that are `cut`, which need lenses. Only `adapted` ones read tokens."""
@@ -126,7 +146,8 @@ def through_views(
         starts.append(len(views))
 
     view_images, fisheye, view_lenses, view_poses = zip(*views, strict=True)
-    seen = model(view_images, resize=resize, fisheye=fisheye, lenses=view_lenses, poses=view_poses)
+    wanted = None if dense is None else np.repeat(per_image(dense, len(images), "dense"), np.diff(starts)).tolist()
+    seen = model(view_images, resize=resize, fisheye=fisheye, lenses=view_lenses, poses=view_poses, dense=wanted)
     parts = [seen[start:end] for start, end in pairwise(starts)]
     for index, layout in layouts.items():
         parts[index] = lift_views(parts[index], lenses[index], layout)
@@ -143,6 +164,9 @@ def cut_views(image: np.ndarray, lens: Lens, layout: Layout) -> list[np.ndarray]
 
 def lift_views(views: Prediction, lens: Lens, layout: Layout) -> Prediction:
     """The one fisheye frame that a layout's views were cut from. Range, unlike z, is the same in all their frames."""
+    pose = _consensus(views.poses @ invert(layout.fisheye_from_view))[None]
+    if not views.depth[-1].size:  # only the pose was wanted
+        return replace(views[-1:], poses=pose, is_fisheye=np.array([True]), signatures=[])
     lifting = _lifting(lens, layout, views.depth[0].shape)
     log_depth, confidence, valid, border = _on_fisheye_grid(views, lifting)
     weights = border * confidence * valid
@@ -151,7 +175,7 @@ def lift_views(views: Prediction, lens: Lens, layout: Layout) -> Prediction:
     total = weights.sum(0)
     shares = weights / np.where(total > 0, total, 1)
     return Prediction(
-        poses=_consensus(views.poses @ invert(layout.fisheye_from_view))[None],
+        poses=pose,
         rays=[lifting.rays.copy()],
         depth=[np.exp((shares * log_depth).sum(0))],
         confidence=[(shares * confidence).sum(0).clip(min=1)],

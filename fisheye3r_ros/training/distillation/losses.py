@@ -85,7 +85,7 @@ def compact_losses(output: Output, truth: Truth) -> Terms:
     )
     unused = torch.empty(0)
     batch = Batch(unused, unused, *(x[None] for x in (truth.poses, truth.rays, truth.depth, truth.valid, truth.imaged)))
-    return output_losses(Output(*(x[None] for x in known)), batch) | {"valid": 0.4 * _mask_loss(output, truth)}
+    return output_losses(known.apply(lambda x: x[None]), batch) | {"valid": 0.4 * _mask_loss(output, truth)}
 
 
 def overshoot(output: Output, truth: Truth, views: Tensor) -> Tensor:
@@ -188,7 +188,7 @@ LOSSES = {"compact": compact_losses, "mapanything": mapanything_losses, "pi3": p
 
 
 def _only_scene(output: Output) -> Output:
-    return Output(*(field[0] for field in output))
+    return output.apply(lambda x: x[0])
 
 
 def _mask_loss(output: Output, truth: Truth) -> Tensor:
