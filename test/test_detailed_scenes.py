@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -104,6 +106,7 @@ def test_the_sensor_keeps_edges_in_place_and_is_sometimes_grey():
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 def test_compiled_kernels_render_the_same_picture():
     scene, lens, pose = make_scene("home", 0), KannalaBrandt(56, 56, 20, 20, 27.5, 27.5), np.eye(4)
     pose[:3, :3], pose[2, 3] = BODY_FROM_OPTICAL[:3, :3], 1.5

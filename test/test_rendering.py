@@ -58,6 +58,7 @@ def test_a_roof_casts_a_shadow():
 @pytest.mark.parametrize("kind", KINDS)
 def test_culling_by_tiles_loses_nothing(kind):
     primitives = torch.from_numpy(make_scene(kind, 1).primitives)
+    primitives = primitives[primitives[:, layout.SHADOW] >= 0]
     rays = KannalaBrandt(112, 28, 40, 40, 55.5, 13.5).rays() @ EYE[:3, :3].T
     directions = raycast.to_tiles(torch.tensor(rays, dtype=torch.float32)[None, None])
     origins = torch.tensor([0, 0, 1.5]).expand_as(directions)

@@ -93,7 +93,7 @@ def _rig(rng: Generator, count: int, reach: float, tilt: float, driven: bool) ->
     """The positions and orientations of cameras on a body of radius `reach`."""
     kind = rng.random()
     if count == 1:
-        yaw = np.array([0 if kind < 0.55 or not driven else rng.choice([2, 6, rng.integers(8)]) * np.pi / 4])
+        yaw = np.array([0 if kind < 0.55 or not driven else rng.choice([2, 6, int(rng.integers(8))]) * np.pi / 4])
     elif kind < 0.25 and count == 2:  # stereo
         yaw = np.zeros(2)
     elif kind < 0.55:  # all round

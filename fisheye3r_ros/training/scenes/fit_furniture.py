@@ -76,7 +76,8 @@ def _skins(library: ZipFile, name: str) -> dict[str, np.ndarray]:
 
 def _surface(library: ZipFile, entry: dict[str, str], size: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Points spread evenly over an OBJ model that stands on the origin, their colours, and their materials."""
-    name, material, skins = entry["model"][1:], "", {}
+    name, material = entry["model"][1:], ""
+    skins: dict[str, np.ndarray] = {}
     vertices, texels, faces, materials = [], [["0", "0"]], [], []
     for word, *rest in _statements(library, name):
         if word == "v":
