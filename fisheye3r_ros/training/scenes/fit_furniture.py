@@ -62,7 +62,8 @@ def _statements(library: ZipFile, name: str) -> Iterator[list[str]]:
 
 def _skins(library: ZipFile, name: str) -> dict[str, np.ndarray]:
     """Each material of an MTL file as an RGB image; a plain colour is one pixel."""
-    skins, material, stored = {}, "", library.namelist()
+    skins: dict[str, np.ndarray] = {}
+    material, stored = "", library.namelist()
     for word, *rest in _statements(library, name) if name in stored else ():
         if word == "newmtl":
             material = " ".join(rest)
