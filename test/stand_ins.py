@@ -1,35 +1,15 @@
 """The large backbones with random weights, narrow enough for quick tests or at their full size."""
 
-from functools import partial
-
 import numpy as np
-import torch
 from safetensors.torch import save_file
 
-from fisheye3r_ros.models.mapanything import MapAnything
-from fisheye3r_ros.models.pi3 import Pi3
-from fisheye3r_ros.models.precision import storage_dtype
-from fisheye3r_ros.models.vggt import Vggt
+from fisheye3r_ros.jobs.bench import stand_ins
 
-NETWORKS = {"mapanything": MapAnything, "mapanything_v1": partial(MapAnything, v1=True), "vggt": Vggt, "pi3": Pi3}
+NETWORKS = stand_ins.NETWORKS
 
 
-@torch.no_grad()
-def stand_in(configuration, narrow=16, device="cpu", dtype=torch.float32, seed=0):
-    torch.manual_seed(seed)
-    with torch.device(device):
-        network = NETWORKS[configuration](narrow).requires_grad_(False).eval()
-    for name, parameter in network.named_parameters():
-        if "token" in name.rpartition(".")[2] or "pos_" in name:
-            parameter.normal_(std=0.5)
-    if configuration == "vggt":
-        network.camera_head.pose_branch[2].bias[6:] += 0.3  # fields of view above zero
-    if network.name == "mapanything":
-        network.dense_head.out.bias[[2, 5]] += 2  # rays that look forward, and pixels that have points
-    for module in network.modules():
-        for parameter in module.parameters(recurse=False):
-            parameter.data = parameter.to(storage_dtype(module, dtype))
-    return network
+def stand_in(configuration, narrow=16, *args, **options):
+    return stand_ins.stand_in(configuration, narrow, *args, **options)
 
 
 def write_stand_in(configuration, path, **options):

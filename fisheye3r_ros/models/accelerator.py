@@ -18,7 +18,7 @@ from fisheye3r_ros.models.trunk import Trunk
 class Accelerator:
     def __init__(self, network: Backbone) -> None:
         self.graphs = Graphs(partial(CudaRecorder, network.device)) if network.device.type == "cuda" else None
-        self.compiled = False  # whether passes run compiled code
+        self._switched = False  # to the compiled code
         self._network = network
         self._compilation: compiling.Compilation | None = None
         self._blocks = [module for module in network.modules() if isinstance(module, Block)]
@@ -32,6 +32,10 @@ class Accelerator:
         if wait:
             self._compilation.join()
 
+    @property
+    def ready(self) -> bool:
+        return bool(self._compilation and self._compilation.succeeded)
+
     def forget(self) -> None:
         if self.graphs is not None:
             self.graphs.clear()
@@ -40,11 +44,11 @@ class Accelerator:
     def installed(self) -> Iterator[None]:
         """For one pass, which is compiled or not as a whole."""
         pending = self._compilation and self._compilation.is_alive()
-        if self._compilation and self._compilation.succeeded and not self.compiled:
-            self.compiled = True
+        if self.ready and not self._switched:
+            self._switched = True
             self.forget()
         methods: list[tuple[nn.Module, str, Callable]] = []
-        for block in self._blocks if self.compiled else ():
+        for block in self._blocks if self._switched else ():
             methods.append((block, "before_attention", partial(compiling.before_attention, block)))
             methods.append((block, "after_attention", partial(compiling.after_attention, block)))
         # Nothing is recorded while the other thread may be loading kernels, and a replay would call no hooks.

@@ -6,18 +6,16 @@ import pickle
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
-from torch import Tensor, nn
+from torch import Tensor
 
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.models.hub import Source
-from fisheye3r_ros.models.precision import storage_dtype
+from fisheye3r_ros.models.precision import Network, storage_dtype
 
 Renames = Sequence[tuple[str, str | Callable[[re.Match[str]], str]]]
-Network = TypeVar("Network", bound=nn.Module)
 
 # Pages of a mapped file count as our memory until it is closed, so it is opened afresh for each of this many parts.
 _PARTS = 32

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 from fisheye3r_ros.models.block import Block, BlockSpec
-from fisheye3r_ros.models.precision import PRECISIONS, autocast, storage_dtype
+from fisheye3r_ros.models.precision import PRECISIONS, autocast, store_as
 from fisheye3r_ros.models.rope import Rope, rope_table
 
 logger = logging.getLogger(__name__)
@@ -76,11 +76,9 @@ def compile_halves(specs: Collection[tuple], device_name: str, precision: str, b
         return tensor
 
     for spec in (BlockSpec(*values) for values in specs):
-        with torch.random.fork_rng([]):
-            block = Block(spec).requires_grad_(False).eval()
-        for module in block.modules():
-            for parameter in module.parameters(recurse=False):
-                parameter.data = parameter.to(device, storage_dtype(module, dtype))
+        with torch.device("meta"):
+            block = store_as(Block(spec), dtype)
+        block.to_empty(device=device).requires_grad_(False).eval()
         rope = Rope(*(of_any_size(table, 0) for table in rope_table(_GRID, 1, spec.head_width, device)))
         views = torch.zeros(_VIEWS, len(rope.cos), spec.width, device=device)
         with torch.no_grad(), autocast(device, dtype):

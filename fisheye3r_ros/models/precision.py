@@ -6,11 +6,14 @@ and the layers that give the final numbers stay in float32.
 
 from __future__ import annotations
 
+from typing import TypeVar
+
 import torch
 from torch import Tensor, nn
 
 from fisheye3r_ros.errors import Fisheye3RError
 
+Network = TypeVar("Network", bound=nn.Module)
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
@@ -26,6 +29,13 @@ def storage_dtype(module: nn.Module, dtype: torch.dtype) -> torch.dtype:
     """How a module's own parameters are held in a model of precision `dtype`."""
     is_matrix = isinstance(module, nn.Linear | nn.Conv2d | nn.ConvTranspose2d) and not isinstance(module, OutputLinear)
     return dtype if is_matrix else torch.float32
+
+
+def store_as(network: Network, dtype: torch.dtype) -> Network:
+    for module in network.modules():
+        for parameter in module.parameters(recurse=False):
+            parameter.data = parameter.to(storage_dtype(module, dtype))
+    return network
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:

@@ -23,5 +23,12 @@ class Row:
 
 ROWS = {
     "pass": Row("fisheye3r_ros.jobs.bench.passes:default_window", "One network pass over a rig's default window."),
+    "start": Row("fisheye3r_ros.jobs.bench.start:start_up", "A new process: the help text, and loading a backbone."),
+    "window": Row("fisheye3r_ros.jobs.bench.passes:square_windows", "8 and 24 views of 518 x 518. For a GPU.", LARGE),
+    "stream": Row("fisheye3r_ros.jobs.bench.stream:with_tokens", "Three cameras through the mapper.", LARGE),
+    "virtual": Row("fisheye3r_ros.jobs.bench.stream:with_virtual_views", "The same without tokens.", LARGE[:1]),
+    "tokens": Row(
+        "fisheye3r_ros.jobs.bench.passes:token_cost", "What calibration tokens add to a pass.", ("compact", *LARGE)
+    ),
 }
-DEFAULT_ROWS = ("pass",)
+DEFAULT_ROWS = ("start", "pass")
