@@ -18,6 +18,13 @@ def resized(grid: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return cv2.resize(grid, (shape[1], shape[0]))
 
 
+def averaged_down(image: np.ndarray, size: Size) -> np.ndarray:
+    """Each pixel is the mean of those that it covers. OpenCV halves an image far faster than it does the rest."""
+    while all(side >= 2 * wanted and side % 2 == 0 for side, wanted in zip(image.shape[1::-1], size, strict=True)):
+        image = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+
+
 def to_grid(pixels: np.ndarray, size: Size, shape: tuple[int, ...]) -> np.ndarray:
     """Image pixels in the coordinates of a grid of that `shape`."""
     return (pixels + 0.5) * np.array([shape[1] / size[0], shape[0] / size[1]], pixels.dtype) - 0.5

@@ -7,18 +7,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from scipy import sparse
 
 from fisheye3r_ros.geometry.cloud import Cloud
 
 AXIS_BITS = 21
-TILE = 256  # voxels along an edge
+TILE = 256  # voxels along an edge; a power of two, so that rounding never splits a voxel between tiles
 BATCH = 1_000_000  # points in memory at a time
 ROW = np.dtype([("points", np.float32, 3), ("colours", np.uint8, 3), ("cameras", np.uint8)])
 
 
 def fused(cloud: Cloud, size: float) -> Cloud:
     """The mean position and colour in each voxel."""
-    return _means(cloud, np.ones(len(cloud)), size)[0]
+    return _means(cloud, np.ones(len(cloud), np.float32), size)[0]
 
 
 def fused_on_disk(clouds: Iterable[Cloud], size: float) -> Cloud:
@@ -26,7 +27,7 @@ def fused_on_disk(clouds: Iterable[Cloud], size: float) -> Cloud:
     with tempfile.TemporaryFile() as sorted_file, tempfile.TemporaryFile() as result:
         runs: dict[int, list[tuple[int, int]]] = defaultdict(list)  # each tile's offsets and lengths in the file
         for batch in _batches(clouds):
-            order, tiles, starts = _grouped(_keys(batch.points, size, TILE))
+            order, tiles, starts = _grouped(_keys(batch.points, size * TILE))
             for tile, rows in zip(tiles.tolist(), np.split(_rows(batch).take(order), starts[1:]), strict=True):
                 runs[tile].append((sorted_file.tell(), sorted_file.write(rows.tobytes())))
 
@@ -35,9 +36,10 @@ def fused_on_disk(clouds: Iterable[Cloud], size: float) -> Cloud:
             return _cloud(np.frombuffer(sorted_file.read(count), ROW))
 
         for places in runs.values():
-            cloud, weights = Cloud(), np.empty(0)
+            cloud, weights = Cloud(), np.empty(0, np.float32)
             for batch in _batches(read(*place) for place in places):
-                cloud, weights = _means(Cloud.joined([cloud, batch]), np.r_[weights, np.ones(len(batch))], size)
+                weights = np.append(weights, np.ones(len(batch), np.float32))
+                cloud, weights = _means(Cloud.joined([cloud, batch]), weights, size)
             result.write(_rows(cloud).tobytes())
         result.flush()
         return _cloud(np.asarray(np.memmap(result, ROW, "r"))) if runs else Cloud()
@@ -47,19 +49,17 @@ def _means(cloud: Cloud, weights: np.ndarray, size: float) -> tuple[Cloud, np.nd
     if not len(cloud):
         return cloud, weights
     order, _, starts = _grouped(_keys(cloud.points, size))
-    voxel = np.empty(len(cloud), int)
-    voxel[order] = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(cloud)))
-    total = np.bincount(voxel, weights)
-    points, colours = (
-        np.stack([np.bincount(voxel, column * weights) / total for column in values.T], 1).astype(np.float32)
-        for values in (cloud.points, cloud.colours)
-    )
-    return Cloud(points, colours.round().astype(np.uint8), cloud.cameras[order[starts]]), total
+    ends = np.append(starts, len(cloud))
+    members = sparse.csr_matrix((weights.take(order), order, ends), (len(starts), len(cloud)))
+    total = members @ np.ones(len(cloud), np.float32)
+    members.data /= np.repeat(total, np.diff(ends))
+    points, colours = (members @ np.asarray(values, np.float32) for values in (cloud.points, cloud.colours))
+    return Cloud(points, (colours + 0.5).astype(np.uint8), cloud.cameras[order.take(starts)]), total
 
 
-def _keys(points: np.ndarray, size: float, voxels: int = 1) -> np.ndarray:
-    """A number for each cube of that many voxels a side."""
-    x, y, z = (np.floor(points / np.float32(size)).astype(np.int64).T // voxels) & ((1 << AXIS_BITS) - 1)
+def _keys(points: np.ndarray, size: float) -> np.ndarray:
+    """A number for each cube of that size."""
+    x, y, z = (np.floor(points / np.float32(size)).astype(np.int64) & ((1 << AXIS_BITS) - 1)).T
     return (x << 2 * AXIS_BITS) | (y << AXIS_BITS) | z
 
 

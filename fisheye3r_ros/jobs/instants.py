@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.formats.shots import LAG, Recording, Shot, Span
@@ -36,6 +37,15 @@ def read_instants(
     for camera, count in failures.items():
         if count > _NAMED_FAILURES:
             recording.warn(f"In all, {count} frames of {camera} could not be read.")
+
+
+def read_ahead(instants: Iterator[Instant]) -> Generator[Instant, None, None]:
+    """The same, with the next one decoded in another thread. Close this before the recording."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, instants, None)
+        while (instant := coming.result()) is not None:
+            coming = reader.submit(next, instants, None)
+            yield instant
 
 
 def _synchronised(recording: Recording, tolerance: float, span: Span) -> Iterator[list[Shot]]:

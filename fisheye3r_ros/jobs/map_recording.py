@@ -6,6 +6,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import asdict
 from errno import EDQUOT, EFBIG, ENOSPC
 from pathlib import Path
@@ -20,7 +21,7 @@ from fisheye3r_ros.formats.shots import Recording
 from fisheye3r_ros.frames import Frame
 from fisheye3r_ros.jobs.checkpoints import Checkpoints
 from fisheye3r_ros.jobs.exports import chosen_exports
-from fisheye3r_ros.jobs.instants import read_instants
+from fisheye3r_ros.jobs.instants import read_ahead, read_instants
 from fisheye3r_ros.jobs.saving import extends, load_map, save_map
 from fisheye3r_ros.mapping.mapper import Mapper
 
@@ -66,17 +67,8 @@ class MapJob:
         try:
             with self._checkpoints.claimed():
                 mapper = self._mapper(model)
-                tolerance = self._config.mapping.sync_tolerance
-                for instant in read_instants(self.recording, tolerance, after=mapper.resume_stamp):
-                    mapper.add(instant)
-                    self._done += len(instant.frames)
-                    progress(self._done)
-                    stopping = stop is not None and stop.is_set()
-                    # Before the slower saving, since whatever sent SIGTERM may soon send SIGKILL.
-                    if stopping or self._checkpoints.due:
-                        self._checkpoints.write(mapper, {"seconds": self._seconds, "warnings": self.recording.warnings})
-                    if stopping:
-                        return self._save(mapper, model, interrupted=True)
+                if not self._feed(mapper, progress, stop or Event()):
+                    return self._save(mapper, model, interrupted=True)
                 progress(self.recording.count)
                 report = self._save(mapper, model, interrupted=False)
                 self._checkpoints.discard()
@@ -109,6 +101,23 @@ class MapJob:
         elif self._config.input.load_map:
             load_map(mapper, Path(self._config.input.load_map))
         return mapper
+
+    def _feed(self, mapper: Mapper, progress: Callable[[int], None], stop: Event) -> bool:
+        """Returns whether the recording's end was reached."""
+        instants = read_instants(self.recording, self._config.mapping.sync_tolerance, after=mapper.resume_stamp)
+        with closing(read_ahead(instants)) as decoded:
+            for instant in decoded:
+                mapper.add(instant)
+                self._done += len(instant.frames)
+                progress(self._done)
+                stopping = stop.is_set()
+                # Before the slower saving, since whatever sent SIGTERM may soon send SIGKILL.
+                if stopping or self._checkpoints.due:
+                    warnings = list(self.recording.warnings)
+                    self._checkpoints.write(mapper, {"seconds": self._seconds, "warnings": warnings})
+                if stopping:
+                    return False
+        return True
 
     def _frames(self, first: int, last: int) -> Iterator[Frame]:
         tolerance = self._config.mapping.sync_tolerance

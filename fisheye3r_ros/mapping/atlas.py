@@ -118,7 +118,7 @@ class Atlas:
             expected = owner.graph.route.stops[place[0]].pose @ sight.mount
             if owner is piece and (sighting := sighted(graph.estimate, shot, sight, expected)):
                 return sighting
-            if thorough and (rank == 0 or owner is not piece):
+            if thorough and (owner is not piece or (rank == 0 and graph.route.doubles_back(place[0], shot.instant))):
                 sighting = recognised(graph.estimate, shot, camera, sight)
                 if sighting and self._is_credible(piece, owner, sighting):
                     return sighting

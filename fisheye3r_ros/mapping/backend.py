@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import dropwhile
 
 import numpy as np
@@ -20,6 +21,7 @@ from fisheye3r_ros.mapping.proposal import Proposal, UnsoundPredictionError, pro
 from fisheye3r_ros.mapping.relocation import locate
 from fisheye3r_ros.mapping.rig import Rig
 from fisheye3r_ros.mapping.tracks import Shot
+from fisheye3r_ros.models.clip_predictor import ClipPredictor
 from fisheye3r_ros.models.prediction import Predictor
 
 PATIENCE = 4  # keyframes in a row that fit nowhere, after which they begin a segment of their own
@@ -41,14 +43,14 @@ class Backend:
     def estimate(self) -> Estimate:
         return self.atlas.growing.graph.estimate if self.atlas.growing else self.first_calibration
 
-    def extend(self, shots: Sequence[Shot], hurried: bool = False) -> list[Shot]:
+    def extend(self, shots: Sequence[Shot], hurried: bool = False, seen: int | None = None) -> list[Shot]:
         """Take a window in, and return the keyframes that joined the map. It is `hurried` if frames keep coming."""
         self.newest, self.moved = shots[-1].instant, False
         if self._rig.base_is_new and (piece := self.atlas.growing) and piece.graph.retired():
             # What is on the shelf is in the rig's old frame, so a new segment begins, and meets the old at once.
             self.first_calibration, self.atlas.growing = Estimate(dict(self.estimate.lenses)), None
             piece.close(hurried)
-        proposal = self._propose([shot for shot in shots if shot.keyframe])
+        proposal = self._propose([shot for shot in shots if shot.keyframe], seen or self.window)
         recalibrated = self._rig.learn(self.estimate, proposal)
         new, piece = [], self.atlas.growing
         if not piece:
@@ -80,13 +82,15 @@ class Backend:
         self.moved |= self.atlas.revisit(piece, new)
         piece.let_go()
 
-    def _propose(self, keyframes: Sequence[Shot]) -> Proposal:
+    def _propose(self, keyframes: Sequence[Shot], seen: int) -> Proposal:
         """The network's view of the window. After a delay there are too many keyframes, and it sees an even choice."""
-        count, piece = min(len(keyframes), self.window - 1), self.atlas.growing
+        count, piece = min(len(keyframes), self.window - 1, seen), self.atlas.growing
         chosen = [keyframes[i] for i in np.linspace(len(keyframes) - 1, 0, count).round().astype(int)[::-1]]
         shared = [shot for shot in piece.graph.keyframes if shot.surfaces][-1:] if piece else []
         if not chosen:
             return Proposal({})
+        if shared and seen == 1 and not isinstance(self._model, ClipPredictor):
+            shared = [self._with_one_picture(shared[0])]
         try:
             proposal = propose(self._model, self._rig.cameras, self._rig.known_lenses(), shared + chosen)
         except UnsoundPredictionError as error:
@@ -97,7 +101,7 @@ class Backend:
                 raise
             self.window = count // 2 + 1
             self.warn(f"The device ran out of memory, so the window shrinks to {self.window} keyframes.")
-            return self._propose(keyframes)
+            return self._propose(keyframes, seen)
         agree = True
         if shared:
             proposal, agree = proposal.joined(shared[0])
@@ -110,6 +114,11 @@ class Backend:
         if not agree:  # a pass that sees the shared keyframe differently cannot say where the others are from there
             del proposal.views[shared[0].instant]
         return proposal
+
+    def _with_one_picture(self, shot: Shot) -> Shot:
+        """That is enough to join two passes, and the others would be half of a hurried one's work."""
+        usable = [camera for camera in self.estimate.mounts if camera in shot.surfaces and camera in shot.pictures]
+        return replace(shot, pictures={usable[0]: shot.pictures[usable[0]]}) if usable else shot
 
     def _place(self, graph: Graph, shots: Sequence[Shot], proposal: Proposal) -> list[Shot]:
         new = []

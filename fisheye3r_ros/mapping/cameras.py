@@ -11,7 +11,7 @@ import numpy as np
 from fisheye3r_ros.config import MAX_CAMERAS, MappingConfig
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.frames import Frame
-from fisheye3r_ros.geometry.grids import Size, resized, shrunk
+from fisheye3r_ros.geometry.grids import Size, averaged_down, resized, shrunk
 from fisheye3r_ros.geometry.lens import Equirectangular, Lens
 from fisheye3r_ros.mapping.body import Body
 from fisheye3r_ros.mapping.results import CameraSummary
@@ -92,7 +92,7 @@ class Camera:
         if not self.frames:
             self.input_size = frame.image.shape[1], frame.image.shape[0]
         self.frames += 1
-        rgb = cv2.resize(frame.image, self.size, interpolation=cv2.INTER_AREA)
+        rgb = averaged_down(frame.image, self.size)
         grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
         self.lit = self._image_circle(grey)
         return Picture(rgb, grey, self.lit * ~self.hidden(self.lit.shape))

@@ -20,6 +20,7 @@ FINER = 0.75  # it shows the surface better, and its own points stand for this o
 PEER = 2  # its word alone removes the point
 COARSEST = 5  # it takes two such views; one that is coarser still may have missed the thing altogether
 SAMPLE, WORTH_ASKING = 256, 0.02  # a view is asked about all points if it sees that share of a sample
+BALLAST = 0.2  # share of removed points that it is cheaper to carry along than to take out
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +67,17 @@ def surviving(
     Each view comes with the way into its frame, and with whether it is recent enough for its empty space to count.
     """
     planes = np.array([*points.T, np.ones(len(points)), cell_sizes], np.float32)
-    index, doubted = np.arange(len(points)), np.zeros(len(points), bool)
+    index, doubted, gone = np.arange(len(points)), np.zeros(len(points), bool), np.zeros(len(points), bool)
     for witness, camera_from_points, recent in views:
-        sample = planes[:, :: 1 + len(index) // SAMPLE]
-        if len(index) and witness.judge(sample, camera_from_points)[0].mean() > WORTH_ASKING:
+        sample = np.s_[:: 1 + len(index) // SAMPLE]
+        in_sight = witness.judge(planes[:, sample], camera_from_points)[0] & ~gone[sample]
+        if np.count_nonzero(in_sight) > WORTH_ASKING * len(in_sight):
             seen, through, coarseness = witness.judge(planes, camera_from_points)
-            better, through = seen & ~through & (coarseness < FINER), through & recent
-            keep = np.flatnonzero(~(better | (through & (doubted | (coarseness < PEER)))))
-            planes, index, doubted = planes.take(keep, 1), index.take(keep), (doubted | through).take(keep)
-    return index
+            gone |= seen & ~through & (coarseness < FINER)
+            if recent:
+                gone |= through & (doubted | (coarseness < PEER))
+                doubted |= through
+            if np.count_nonzero(gone) > BALLAST * len(gone):
+                keep = np.flatnonzero(~gone)
+                planes, index, doubted, gone = (values.take(keep, -1) for values in (planes, index, doubted, gone))
+    return index[~gone]

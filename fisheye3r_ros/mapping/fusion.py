@@ -89,12 +89,15 @@ class Fusion:
         clouds = [survey.points(k, survey.scans(k), size)[0].moved(poses[k]) for k in keyframes]
         return fused(Cloud.joined([Cloud(), *clouds]), size)
 
-    def cloud(self) -> Cloud:
-        """The live map: at most `max_voxels` points, from the keyframes nearest to the newest."""
+    def cloud(self, points: int | None = None) -> Cloud:
+        """The live map: at most `max_voxels` points, from the keyframes nearest to the newest, thinned to `points`."""
         survey, limit = self._survey(live=True), self._config.max_voxels
         if not survey.poses:
             return Cloud()
-        parts = [cloud.moved(survey.poses[k]) for k, cloud in self._clouds.parts(survey, limit).items()]
+        clouds = self._clouds.parts(survey, limit)
+        share = min(1, (points or limit) / max(min(limit, sum(map(len, clouds.values()))), 1))
+        parts = [cloud[: int(share * len(cloud))].moved(survey.poses[k]) for k, cloud in clouds.items()]
+        limit = int(share * limit)
         cloud = fused(Cloud.joined(parts), self._voxel_size(survey))
         if len(cloud) <= limit:
             return cloud
@@ -132,13 +135,18 @@ class Fusion:
         self._scanner = Scanner(self._graph, self._config.refine)
         self._drafts = None
         self._witnesses: dict[int, list[Witness]] = {}
-        self._clouds, self._sweeps = Nearby(self._carved), Nearby(partial(sweep_of, self._config))
+        self._clouds, self._sweeps = Nearby(self._shuffled), Nearby(partial(sweep_of, self._config))
 
     def _survey(self, live: bool) -> Survey:
         return Survey(self._graph, self._scanner, self._witnesses, live)
 
     def _voxel_size(self, survey: Survey) -> float:
         return self._config.voxel_size or VOXEL_SHARE * survey.median_range
+
+    def _shuffled(self, survey: Survey, keyframe: int) -> Cloud:
+        """So that its first points are an even sample."""
+        cloud = self._carved(survey, keyframe)
+        return cloud[np.random.default_rng(0).permutation(len(cloud))]
 
     def _carved(self, survey: Survey, keyframe: int) -> Cloud:
         cloud, cell_sizes = survey.points(keyframe, survey.scans(keyframe), self._voxel_size(survey))

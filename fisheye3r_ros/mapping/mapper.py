@@ -111,9 +111,12 @@ class Mapper:
             window, self._waiting = self._waiting, []
         return window
 
-    def extend(self, window: Window) -> Extension | None:
-        """Run the network on a window, correct it and fuse it. None if nothing of it could be placed."""
-        new, piece = self._take_in(window, hurried=True), self._atlas.growing
+    def extend(self, window: Window, seen: int | None = None) -> Extension | None:
+        """Run the network on a window, correct it and fuse it. None if nothing of it could be placed.
+
+        To save time, the network can be held to `seen` of the keyframes, the newest among them. The rest get no depth.
+        """
+        new, piece = self._take_in(window, hurried=True, seen=seen), self._atlas.growing
         if not new or not piece or self._atlas.home:
             return None
         return Extension(new[-1].instant, piece.fusion.cloud_of(new), piece.late_placements(), self._backend.moved)
@@ -147,9 +150,9 @@ class Mapper:
         images = piece.fusion.keyframe_depth(sorted(set(newest.values()), key=lambda shot: shot.instant), 0)
         return list({image.camera: image for image in images}.values())
 
-    def cloud(self) -> Cloud:
-        """The fused map around the rig."""
-        return self._atlas.shown.fusion.cloud() if self._atlas.shown else Cloud()
+    def cloud(self, points: int | None = None) -> Cloud:
+        """The fused map around the rig. Asking for at most so many `points` of it, evenly thinned, is quicker."""
+        return self._atlas.shown.fusion.cloud(points) if self._atlas.shown else Cloud()
 
     def grid(self) -> OccupancyGrid | None:
         return self._atlas.shown.fusion.grid(whole=False) if self._atlas.shown else None
@@ -228,8 +231,8 @@ class Mapper:
         earlier = self._resumed.frames_before if self._resumed else {}
         return {name: camera.frames + earlier.get(name, 0) for name, camera in self._cameras.items()}
 
-    def _take_in(self, window: Window, hurried: bool) -> list[Shot]:
-        new = self._backend.extend(window, hurried)
+    def _take_in(self, window: Window, hurried: bool, seen: int | None = None) -> list[Shot]:
+        new = self._backend.extend(window, hurried, seen)
         self._hand_over()
         return new
 

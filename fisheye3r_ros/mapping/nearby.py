@@ -10,7 +10,7 @@ from fisheye3r_ros.mapping.survey import Survey
 
 KEYFRAMES = 400
 LOADED = 48  # shelved keyframes taken in by one request; the rest follow with the next ones
-RENEWED = 4  # keyframes that one request judges again, besides as many as it makes for the first time
+RENEWED = 2  # keyframes that one request judges again, besides as many as it makes for the first time
 NEIGHBOURS = 16
 RESCALED = 0.02
 

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from fisheye3r_ros.errors import Fisheye3RError
-from fisheye3r_ros.geometry.grids import resized, shrunk
+from fisheye3r_ros.geometry.grids import averaged_down, resized, shrunk
 from fisheye3r_ros.geometry.lens import Lens, fit_lens
 from fisheye3r_ros.geometry.transforms import invert, length, stretched
 from fisheye3r_ros.mapping.cameras import Camera, Picture
@@ -75,12 +75,13 @@ def propose(
     model: Predictor, cameras: Mapping[str, Camera], lenses: Mapping[str, Lens], shots: Sequence[Shot]
 ) -> Proposal:
     views = [(shot, name, shot.pictures[name]) for shot in shots for name in cameras if name in shot.pictures]
+    fullest = max(shots, key=lambda shot: len(shot.pictures))
     _vote(model, [(cameras[name], picture) for shot, name, picture in views if not shot.surfaces])
     prediction = model(
         [picture.rgb for _, _, picture in views],
         fisheye=[bool(cameras[name].fisheye) for _, name, _ in views],
         lenses=[lenses.get(name) for _, name, _ in views],
-        poses=[cameras[name].given_mount if shot is shots[0] else None for shot, name, _ in views],
+        poses=[cameras[name].given_mount if shot is fullest else None for shot, name, _ in views],
     )
     grids = zip(prediction.rays, prediction.depth, prediction.valid, strict=True)
     finite = (np.isfinite((rays @ np.ones(3, np.float32) + depth)[valid]).all() for rays, depth, valid in grids)
@@ -135,7 +136,7 @@ def _surface(depth: np.ndarray, confidence: np.ndarray, valid: np.ndarray, pictu
     size = shrunk(picture.size, SURFACE_AREA)
     nearness: np.ndarray = 1 / np.where(valid, depth, 1).astype(np.float32)
     nearness[~valid] = SKY * np.median(nearness[valid])
-    nearness, colours = cv2.resize(nearness, size), cv2.resize(picture.rgb, size, interpolation=cv2.INTER_AREA)
+    nearness, colours = cv2.resize(nearness, size), averaged_down(picture.rgb, size)
     confident = confidence >= np.quantile(confidence[valid], DOUBTFUL)
     masks = (cv2.resize(mask.astype(np.float32), size) > 0.99 for mask in (valid, confident))
     return Surface(picture.size, colours, nearness, nearness, next(masks), next(masks))

@@ -16,6 +16,7 @@ from fisheye3r_ros.geometry.transforms import invert, length, stretched, to_step
 DRIFT = 0.002  # radians that tracking errs by over one radian of parallax and turn; it grows with the root
 SCALE_DRIFT = 3  # times that, in log scale
 WELL_TRACKED = 200  # matches; a step with fewer errs by more
+DETOUR = 0.5
 
 Moves = dict[int, tuple[np.ndarray, float]]  # a keyframe's new pose, and the factor on the lengths around it
 
@@ -78,6 +79,12 @@ class Route:
         graphs = (sparse.coo_matrix((cost, ends.T), (len(numbers),) * 2) for cost in costs)
         distance, angle = (dijkstra(graph, directed=False, indices=numbers[start])[numbers[end]] for graph in graphs)
         return distance, angle
+
+    def doubles_back(self, start: int, end: int) -> bool:
+        """Whether two stops are plainly closer than the way between them is long. If not, they close no loop."""
+        first, last = self.stops[start], self.stops[end]
+        direct = parallax(invert(first.pose) @ last.pose, max(first.reach, last.reach))
+        return direct < DETOUR * self.way(start, end)[1]
 
     def relaxed(self, rigid: bool, closing: Tie | None = None, count: int | None = None) -> Moves:
         """Where the newest `count` stops, or all, best satisfy the ties and the one that is `closing` a loop."""
