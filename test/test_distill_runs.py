@@ -20,15 +20,16 @@ from fisheye3r_ros import load
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.formats.scene_bag import write_bag
 from fisheye3r_ros.jobs.distill.scoring import Score
-from fisheye3r_ros.models.compact import Compact
 from fisheye3r_ros.models.model import Model
 from fisheye3r_ros.models.readers import Kind
+from fisheye3r_ros.models.registry import BACKBONES
 from fisheye3r_ros.models.tokens import Tokens
 from fisheye3r_ros.samples import load_sample
 from fisheye3r_ros.training.distillation import camera_types
 from fisheye3r_ros.training.distillation.clips import Clip, Keyframe, Source
 
 QUICK = {"backbone": "compact", "tokens": "none", "views": 2}
+SHIPPED = Path(BACKBONES["compact"].weights.replace(".safetensors", "-tokens.safetensors"))
 slow = pytest.mark.slow
 
 
@@ -69,7 +70,7 @@ def test_an_interrupted_run_resumes_to_the_same_tokens_and_asks_the_teacher_once
     assert "Synthetic lenses do not show" in replace(improved, rival="shipped").objection
 
     # With one type of camera in the input, the classifier stays. Perspective sequences never read the tokens.
-    torch.testing.assert_close(Tokens.read(whole.path).classifier, Tokens.read(Compact.shipped_tokens).classifier)
+    torch.testing.assert_close(Tokens.read(whole.path).classifier, Tokens.read(SHIPPED).classifier)
     images = [view.image() for view in load_sample("drive").views if view.camera == "front"][:2]
     assert_identical(load(tokens=whole.path)(images), load("compact", tokens="none")(images))
 
@@ -90,12 +91,12 @@ def test_input_that_a_scheme_cannot_learn_from_is_refused_and_leaves_nothing(ins
 
 @slow
 def test_tokens_are_not_replaced_by_ones_that_fail_to_beat_them(tmp_path):
-    out = Path(shutil.copy(Compact.shipped_tokens, tmp_path / "tokens"))
+    out = Path(shutil.copy(SHIPPED, tmp_path / "tokens"))
     options = QUICK | {"tokens": str(out), "overwrite": True, "steps": 1, "learning_rate": 0}
     outcome = distilled([short_drive(tmp_path / "in", 4, ["front"])], out, **options)
     assert "no better than" in outcome.objection
     assert outcome.path.name == "tokens.rejected"
-    assert out.read_bytes() == Compact.shipped_tokens.read_bytes()
+    assert out.read_bytes() == SHIPPED.read_bytes()
 
 
 @slow
@@ -158,7 +159,7 @@ def test_a_panorama_camera_gets_its_own_tokens_and_maps_with_them(tmp_path):
     config.write_text("panorama_cameras: [ball]\n")
     outcome = distilled([source], out, panorama_cameras="ball", backbone="compact", views=2, steps=25)
     assert outcome.after.points < outcome.before.points
-    tokens, shipped = Tokens.read(out), Tokens.read(Compact.shipped_tokens)
+    tokens, shipped = Tokens.read(out), Tokens.read(SHIPPED)
     assert tokens.kinds == [Kind.FISHEYE, Kind.PANORAMA]
     torch.testing.assert_close(
         {name: tokens.tensors[name] for name in shipped.tensors}, shipped.tensors, rtol=0, atol=0

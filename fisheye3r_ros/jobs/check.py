@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import resource
-import sys
 import time
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
 from fisheye3r_ros.config import MappingConfig
 from fisheye3r_ros.formats.scene import Scene, View
 from fisheye3r_ros.geometry.grids import resized
 from fisheye3r_ros.geometry.metrics import pair_errors
+from fisheye3r_ros.jobs.bench.measure import peak_bytes
 from fisheye3r_ros.jobs.instants import read_instants
 from fisheye3r_ros.mapping.mapper import Mapper
 from fisheye3r_ros.models.loading import as_predictor
@@ -68,7 +66,7 @@ def check_model(model: Model) -> Check:
         poses = _mapped_poses(predictor, replace(walk, views=views))
     true = np.array([view.world_from_camera for view in views])
     turn, way = np.median(pair_errors(poses, true), 0).tolist() if len(poses) == len(true) else (np.inf, np.inf)
-    return Check(turn, way, range_error, seconds, _peak_bytes(model.network.device), corrected)
+    return Check(turn, way, range_error, seconds, peak_bytes(model.network.device), corrected)
 
 
 def _predict(predictor: Predictor, scene: Scene, views: list[View]) -> Prediction:
@@ -95,9 +93,3 @@ def _range_error(prediction: Prediction, views: list[View]) -> float:
         scale = np.median(ratio[known]) if known.any() else 1
         errors.append(np.where(known, abs(ratio / scale - 1), 1)[~np.isnan(ratio)])
     return float(np.median(np.concatenate(errors)))
-
-
-def _peak_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

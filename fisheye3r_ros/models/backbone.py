@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -47,7 +46,6 @@ class Backbone(nn.Module):
     """An encoder, a trunk and heads. Subclasses are listed in `registry.BACKBONES`."""
 
     name: ClassVar[str]
-    shipped_tokens: ClassVar[Path | None] = None
     takes_hints: ClassVar[bool] = False
     padding: ClassVar[int] = 0  # the grey level around an image that does not fill the input
     output_stride: ClassVar[int] = 1  # input pixels per output cell; it divides the patch size

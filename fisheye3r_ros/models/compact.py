@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from functools import cache
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +24,7 @@ DEPTH = 8
 ENCODER_REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"  # the trunk fits these weights and no others
 STEM_DEPTH = 9
 ENCODER_TAPS = (8, 9)  # and the last layer
+DESCRIBED_LAYERS = (1, 3, 5)
 MAX_PATCHES = 256
 VIEW_SLOTS = 18
 OCTAVES = 6
@@ -134,14 +134,27 @@ class CameraHead(nn.Module):
         return poses_from(torch.stack([right, down, torch.linalg.cross(right, down)], -1), translation * unit)
 
 
+class MatchHead(nn.Module):
+    """A unit descriptor of each patch, which is close to those of the same place in other views."""
+
+    def __init__(self, channels: int = 64) -> None:
+        super().__init__()
+        inputs = len(DESCRIBED_LAYERS) * WIDTH
+        self.direct = nn.Linear(inputs, channels)
+        self.hidden = nn.Sequential(nn.Linear(inputs, WIDTH // 2), nn.GELU(), nn.Linear(WIDTH // 2, channels))
+
+    def forward(self, layers: list[Tensor], grid: tuple[int, int]) -> Tensor:
+        x = torch.cat([F.layer_norm(layers[index][:, :, 1:], (WIDTH,)) for index in DESCRIBED_LAYERS], -1)
+        return F.normalize((self.direct(x) + self.hidden(x)).float(), dim=-1).unflatten(2, grid)
+
+
 class Compact(Backbone):
     """Range is roughly in metres. The world is level, with y down: its origin and heading are the first view's."""
 
     name = "compact"
-    shipped_tokens = Path(__file__).parent / "weights" / "compact-1-tokens.safetensors"
     output_stride = STRIDE
 
-    def __init__(self) -> None:
+    def __init__(self, matches: bool = True) -> None:
         super().__init__()
         self.embed = nn.Linear((len(ENCODER_TAPS) + 1) * WIDTH, WIDTH)
         self.place = nn.Linear(4 * OCTAVES, WIDTH)
@@ -150,10 +163,12 @@ class Compact(Backbone):
         self.trunk = Trunk(BlockSpec(WIDTH, hidden=1024, layer_scale=False, qk_norm=True), DEPTH)
         self.norm = nn.LayerNorm(WIDTH)
         self.ray_head, self.dense_head, self.camera_head = RayHead(), DenseHead(), CameraHead()
+        self.match_head = MatchHead() if matches else None
 
     @classmethod
     def load(cls, source: Source, device: torch.device, dtype: torch.dtype) -> Compact:
-        network = Checkpoint(source).build(cls, device, dtype)
+        checkpoint = Checkpoint(source)
+        network = checkpoint.build(lambda: cls(matches="match_head.direct.weight" in checkpoint), device, dtype)
         network.encoder = frozen_encoder(device, dtype)
         return network
 
@@ -163,7 +178,7 @@ class Compact(Backbone):
         return rows * PATCH, columns * PATCH
 
     def decode(self, stem: Stem, fisheye: Fisheye | None = None, hints: Hints | None = None) -> Output:
-        return self.read_out(self.trunk_layers(stem, fisheye)[-1], stem.grid)
+        return self.read_out(self.trunk_layers(stem, fisheye), stem.grid)
 
     def trunk_layers(self, stem: Stem, fisheye: Fisheye | None) -> list[Tensor]:
         """Each trunk layer's output: (scenes, views, camera token + patches, width)."""
@@ -178,10 +193,11 @@ class Compact(Backbone):
         slots = torch.cat([self.view_slots[:1], self.view_slots[1:].repeat(views // (VIEW_SLOTS - 1) + 1, 1, 1)])
         return self.trunk(x + slots[:views], fisheye, range(DEPTH))[0]
 
-    def read_out(self, tokens: Tensor, grid: tuple[int, int]) -> Output:
-        tokens = self.norm(tokens)
+    def read_out(self, layers: list[Tensor], grid: tuple[int, int]) -> Output:
+        tokens = self.norm(layers[-1])
         log_range, certainty, valid_logit = self.dense_head(tokens[:, :, 1:], grid).unbind(-1)
         log_range = (log_range + 1.5).clamp(-5, 7)
         poses = self.camera_head(tokens, typical_range(log_range, valid_logit.sigmoid()).detach())
         rays = self.ray_head(tokens[:, :, 1:], grid)
-        return Output(poses, rays, log_range.exp(), 1 + certainty.clamp(max=8).exp(), valid_logit)
+        descriptors = self.match_head(layers, grid) if self.match_head else None
+        return Output(poses, rays, log_range.exp(), 1 + certainty.clamp(max=8).exp(), valid_logit, descriptors)

@@ -12,7 +12,7 @@ import huggingface_hub
 from huggingface_hub import constants, errors
 
 from fisheye3r_ros.errors import Fisheye3RError
-from fisheye3r_ros.models.registry import LICENCES
+from fisheye3r_ros.models.registry import LICENCES, RELEASES
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +38,8 @@ def find_checkpoint(weights: str | Path, revision: str = "") -> Source:
         return Source(path)
     if path.is_dir():
         return Source(_file_in(path))
+    if re.fullmatch(r"compact-\d+", str(weights)) and (released := RELEASES / f"{weights}.safetensors").is_file():
+        return Source(released)
     hub_id = str(weights)
     if path.suffix in SUFFIXES or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", hub_id):
         raise Fisheye3RError(

@@ -15,7 +15,7 @@ from fisheye3r_ros.models.checkpoint import Checkpoint
 from fisheye3r_ros.models.hub import find_checkpoint
 from fisheye3r_ros.models.model import Model
 from fisheye3r_ros.models.precision import choose_device, choose_precision
-from fisheye3r_ros.models.registry import BACKBONE_HELP, BACKBONES
+from fisheye3r_ros.models.registry import BACKBONE_HELP, BACKBONES, RELEASES
 from fisheye3r_ros.models.tokens import Tokens, fingerprint
 from fisheye3r_ros.models.virtual_views import VirtualViews
 
@@ -36,7 +36,7 @@ def load_backbone(config: ModelConfig) -> Model:
         raise Fisheye3RError(f"{config.tokens} holds tokens for {tokens and tokens.backbone}, not {config.backbone}")
 
     # Tokens bring the very revision that they were made for, since a hub id may later hold other weights.
-    weights = config.weights or (tokens and tokens.hub_id) or BACKBONES[name].weights
+    weights = config.weights or (tokens and (tokens.hub_id or _release(tokens.fingerprint))) or BACKBONES[name].weights
     source = find_checkpoint(weights, tokens.revision if tokens and tokens.hub_id == weights else "")
     try:
         network = resolve_name(BACKBONES[name].network).load(source, device, dtype)
@@ -57,11 +57,15 @@ def find_tokens(setting: str, network: Backbone) -> tuple[Tokens | None, str | N
     """The tokens that the setting names for this network, if any, and their label."""
     if names_a_file(setting):
         return Tokens.read(Path(setting).expanduser(), network.device), setting
-    if network.shipped_tokens and not setting:
-        shipped = Tokens.read(network.shipped_tokens, network.device)
-        if shipped.fingerprint == fingerprint(network):
-            return shipped, "shipped"
+    if not setting and (release := _release(fingerprint(network))):
+        return Tokens.read(RELEASES / f"{release}-tokens.safetensors", network.device), "shipped"
     return None, None
+
+
+def _release(wanted: str) -> str | None:
+    """The name of the released weights that have this fingerprint."""
+    files = RELEASES.glob("*-tokens.safetensors")
+    return next((x.stem.removesuffix("-tokens") for x in files if Tokens.read(x).fingerprint == wanted), None)
 
 
 def as_predictor(model: Model) -> VirtualViews:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 NON_COMMERCIAL = "CC BY-NC 4.0, non-commercial"
+RELEASES = Path(__file__).parent / "weights"  # of compact: NAME.safetensors and NAME-tokens.safetensors
 
 
 @dataclass(frozen=True)
@@ -17,11 +18,7 @@ class Entry:
 
 
 BACKBONES = {
-    "compact": Entry(
-        "fisheye3r_ros.models.compact:Compact",
-        str(Path(__file__).parent / "weights" / "compact-1.safetensors"),
-        "Apache 2.0",
-    ),
+    "compact": Entry("fisheye3r_ros.models.compact:Compact", str(RELEASES / "compact-1.safetensors"), "Apache 2.0"),
     "mapanything": Entry(
         "fisheye3r_ros.models.mapanything:MapAnything", "facebook/map-anything-apache", "Apache 2.0", "scale_token"
     ),

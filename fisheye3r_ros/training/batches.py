@@ -1,6 +1,6 @@
-"""An endless stream of labelled sequences. Worker processes lay scenes out, and the training device renders them."""
+"""Endless streams of labelled sequences. Worker processes lay scenes out, and the training device renders them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
@@ -11,14 +11,18 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 from torch.utils.data import DataLoader, Dataset, default_collate
 
+from fisheye3r_ros.geometry.transforms import BODY_FROM_OPTICAL, compose
 from fisheye3r_ros.models.compact import STRIDE, VIEW_SLOTS, Compact
+from fisheye3r_ros.models.encoder import PATCH
 from fisheye3r_ros.training import sensor
 from fisheye3r_ros.training.cameras import lens_rays, random_sequence
+from fisheye3r_ros.training.photographs import view_of
 from fisheye3r_ros.training.render import Stage, pixel_range
 from fisheye3r_ros.training.scenes import make_scene, textures
 from fisheye3r_ros.training.shading import light
 
-KIND_SHARES = {"room": 0.41, "corridor": 0.07, "hall": 0.11, "street": 0.3, "park": 0.11}
+INDOORS = {"home": 0.29, "workshop": 0.14, "room": 0.06, "hall": 0.08, "corridor": 0.03}
+KIND_SHARES = INDOORS | {"avenue": 0.24, "street": 0.07, "plaza": 0.06, "park": 0.03}
 ASPECTS = (1, 1, 1, 1.06, 1.2, 1.3, 1.33, 1.33, 1.35, 1.5, 1.6, 1.78, 1.78, 1.78, 2.1, 2.7, 3.3, 3.75, 0.75, 0.56)
 MAX_RANGE = 200.0
 
@@ -31,8 +35,13 @@ class Batch(NamedTuple):
     poses: Tensor  # (4, 4) in the world of `Compact`
     rays: Tensor
     depth: Tensor  # 1 where not valid
-    valid: Tensor
+    valid: Tensor  # false all over a view whose range is unknown
     imaged: Tensor  # inside the image circle and the letterbox
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """Patches down and across."""
+        return self.depth.shape[2] * STRIDE // PATCH, self.depth.shape[3] * STRIDE // PATCH
 
 
 @dataclass(frozen=True)
@@ -104,3 +113,20 @@ def stream(diet: Diet, device: torch.device, first_draw: int = 0, workers: int =
         for sequences in (whole, mirrored(whole)):
             for part in range(diet.batches):
                 yield Batch(*(field[part :: diet.batches] for field in sequences))
+
+
+def photographs(panoramas: Sequence[np.ndarray], views: int, seed: int) -> Iterator[Batch]:
+    """Single views of real places, two in three of them fisheyes. Only their rays and gravity are known."""
+    rng = np.random.default_rng(seed)
+    while True:
+        size = Compact.input_size(rng.choice(ASPECTS))
+        cells = size[0] // STRIDE, size[1] // STRIDE
+        taken = [view_of(panoramas[i], rng, size, rng.random() < 2 / 3) for i in rng.choice(len(panoramas), views)]
+        images, lenses, attitudes = zip(*taken, strict=True)
+        table = torch.tensor(lenses, dtype=torch.float32)
+        upright = compose(BODY_FROM_OPTICAL[:3, :3] @ attitudes, np.zeros(3))
+        poses = levelled(torch.tensor(upright, dtype=torch.float32)[:, None])[:, 0]
+        imaged = sensor.coverage(table, *cells)[0][:, 0] > 0.5
+        unknown = torch.ones(views, *cells), torch.zeros_like(imaged)
+        fields = torch.stack(images), table[:, -1] > 0, poses, lens_rays(table, *cells), *unknown, imaged
+        yield Batch(*(field[:, None] for field in fields))

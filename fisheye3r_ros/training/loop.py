@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -16,8 +17,7 @@ from fisheye3r_ros.training.gradients import Losses, Replayer, accumulate
 
 logger = logging.getLogger(__name__)
 
-REPORT_SECONDS = 30
-WARM_UP_STEPS = 100
+REPORT_SECONDS = {"cuda": 30, "cpu": 120}
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,9 @@ class Run:
     seconds: float  # of training in all, over every start
     device: torch.device
     workers: int = 0
+    batches: int = 1  # in a step
+    warm_up: int = 100  # steps
+    replay: bool = True  # as CUDA graphs, for losses whose operations depend on a batch's shape alone
 
     def autocast(self) -> torch.autocast:
         native = choose_precision("auto", self.device) == torch.bfloat16
@@ -61,14 +64,17 @@ def optimise(
         torch.backends.cuda.enable_cudnn_sdp(False)  # it would build a kernel for each length of sequence
         torch.cuda.synchronize(run.device)
         torch.cuda.set_stream(torch.cuda.Stream(run.device))
-        backpropagate = Replayer()
-    start, reported, history = time.monotonic() - spent, spent, defaultdict(list)
+        backpropagate = Replayer() if run.replay else accumulate
+    start, reported = time.monotonic() - spent, spent
+    history: dict[str, list[torch.Tensor]] = defaultdict(list)
     stream = batches(step)
     while spent < run.seconds:
         step += 1
         for group, peak in groups:
-            group["lr"] = peak * min(step / WARM_UP_STEPS, 1, (1 - spent / run.seconds) / 0.7)
-        terms = backpropagate(losses, next(stream))
+            group["lr"] = peak * min(step / run.warm_up, 1, (1 - spent / run.seconds) / 0.7)
+        for batch in islice(stream, run.batches):
+            for term, value in backpropagate(losses, batch).items():
+                history[term].append(value)
         # One bad batch must not end a long run, and asking whether it was bad would stall the GPU.
         for parameter in parameters:
             if parameter.grad is not None:
@@ -77,11 +83,9 @@ def optimise(
         for optimiser in optimisers:
             optimiser.step()
             optimiser.zero_grad(set_to_none=False)
-        for term, value in terms.items():
-            history[term].append(value)
 
         spent = time.monotonic() - start
-        if spent > min(reported + REPORT_SECONDS, run.seconds):
+        if spent > min(reported + REPORT_SECONDS[run.device.type], run.seconds):
             means = " ".join(f"{term} {torch.stack(values).mean():.4f}" for term, values in history.items())
             logger.info("%.0f s, step %d: %s", spent, step, means)
             partial = checkpoint.with_suffix(".partial")

@@ -1,5 +1,7 @@
 """The losses of `compact`. Each function gives named terms, already weighted."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -9,6 +11,7 @@ from fisheye3r_ros.models.block import Block
 from fisheye3r_ros.models.compact import STRIDE, WIDTH, Compact, typical_range
 from fisheye3r_ros.models.encoder import PATCH
 from fisheye3r_ros.models.heads import rotate
+from fisheye3r_ros.models.matching import at_patches, match_logits
 from fisheye3r_ros.training.batches import Batch
 
 MATCHING_LAYERS = (3, 5)
@@ -42,8 +45,20 @@ def range_losses(output: Output, batch: Batch) -> dict[str, Tensor]:
         "joint": 0.5 * _mean((offset - _mean(offset, area, (1,))).abs(), area),
         "metric": 0.15 * _mean(offset.abs(), area),
         "confidence": 0.1 * _mean(doubt, valid),
-        "valid": 0.4 * F.binary_cross_entropy_with_logits(output.valid_logit, valid),
+        "valid": 0.4 * F.binary_cross_entropy_with_logits(output.valid_logit, valid, (area > 0).float()),
     }
+
+
+def overshoot_losses(output: Output, batch: Batch) -> dict[str, Tensor]:
+    """How far log range lies beyond the truth, at the scale of each view's middle errors.
+
+    A point that is too near is off by less than its range, and one too far by any multiple. In doubt, nearer is better.
+    """
+    error, valid = (output.depth.log() - batch.depth.log())[..., ::2, ::2], batch.valid[..., ::2, ::2].float()
+    middle = _mean(error, valid, (2, 3))
+    for _ in range(2):  # Weiszfeld's steps towards the median
+        middle = _mean(error, valid / ((error - middle).abs().detach() + 0.03), (2, 3))
+    return {"overshoot": _mean((error - middle).relu(), valid)}
 
 
 def _both(known: Tensor, dim: int) -> Tensor:
@@ -76,6 +91,36 @@ def pose_losses(output: Output, batch: Batch) -> dict[str, Tensor]:
     }
 
 
+def _whereabouts(batch: Batch, chosen: Tensor) -> Tensor:
+    """(scenes, views, chosen, patches): shares of each chosen patch's point, which sum to 1 in views that see it."""
+    rays, depth, valid = (at_patches(x, batch.grid) for x in batch[3:6])
+    turns, origins = batch.poses[:, :, None, :3, :3], batch.poses[:, :, None, :3, 3]
+    points = (rotate(turns, rays * depth[..., None]) + origins).flatten(1, 2)[:, None, chosen]
+    local = rotate(turns.mT, points - origins)
+    spacing = norm(rays.unflatten(2, batch.grid).diff(dim=3)).mean((2, 3))[..., None, None]
+    exponent = (F.normalize(local, dim=-1) @ rays.mT - 1) * (4 / spacing**2)
+    affinity = exponent.clamp_min(-30).exp() * valid[:, :, None]  # denormal numbers are slow
+    peak, nearest = affinity.max(-1)
+    extremes = (s * F.max_pool2d((s * batch.depth).where(batch.valid, -1e4), PATCH // STRIDE) for s in (1, -1))
+    farthest, closest = (extreme.flatten(2).gather(2, nearest) for extreme in extremes)
+    seen = (peak > 0.25) & (norm(local) < 1.07 * farthest) & (norm(local) > 0.93 * closest)
+    return affinity * (seen / (affinity.sum(-1) + 1e-9))[..., None]
+
+
+def match_losses(output: Output, batch: Batch) -> dict[str, Tensor]:
+    """Each of some patches must find its place in each other view, or else say that it has none."""
+    descriptors, views, patches = output.descriptors, batch.depth.shape[1], math.prod(batch.grid)
+    if descriptors is None or views == 1:
+        return {}
+    chosen = torch.randint(views * patches, (MATCHING_QUERIES // 4 * views,), device=descriptors.device)
+    logits = match_logits(descriptors.flatten(1, 3)[:, None].index_select(2, chosen), descriptors.flatten(2, 3))
+    surprise = F.softplus(logits.logsumexp(-1)) - (logits * _whereabouts(batch, chosen)).sum(-1)
+    elsewhere = torch.arange(views, device=chosen.device)[:, None] != chosen // patches
+    return {
+        "match": 0.25 * _mean(surprise, at_patches(batch.valid, batch.grid).flatten(1)[:, None, chosen] & elsewhere)
+    }
+
+
 def output_losses(output: Output, batch: Batch) -> dict[str, Tensor]:
     return range_losses(output, batch) | ray_losses(output, batch) | pose_losses(output, batch)
 
@@ -92,8 +137,7 @@ class Scaffold(nn.Module):
         self.locate = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3))
 
     def forward(self, network: Compact, layers: list[Tensor], batch: Batch) -> dict[str, Tensor]:
-        cells = PATCH // STRIDE
-        rays, depth, valid = (x[:, :, cells // 2 :: cells, cells // 2 :: cells] for x in batch[3:6])
+        rays, depth, valid = (at_patches(x, batch.grid).unflatten(2, batch.grid) for x in batch[3:6])
         footprint = (depth * norm(rays.diff(dim=2)).mean((2, 3), keepdim=True)).flatten(1)
         poses = batch.poses[:, :, None, None]
         points = (rotate(poses[..., :3, :3], rays * depth[..., None]) + poses[..., :3, 3]).flatten(1, 3)

@@ -6,13 +6,15 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from fisheye3r_ros.models.precision import choose_precision
+
 
 def orthogonalise(matrices: Tensor) -> Tensor:
     """Push the singular values of (n, rows, columns) matrices towards 1, by Newton-Schulz iteration."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT).mT
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    x = x.bfloat16() if x.is_cuda else x
+    x = x.to(choose_precision("auto", x.device))
     for _ in range(5):
         gram = x @ x.mT
         x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)

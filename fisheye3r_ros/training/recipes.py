@@ -1,25 +1,33 @@
-"""How `compact` is trained: the backbone on perspective views, then its tokens on fisheye and mixed ones."""
+"""How `compact` is trained: the backbone on perspective views, its tokens on fisheye and mixed ones, then both."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import MethodType
 
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from torch.optim import Adam, AdamW, Optimizer
 
+from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.models.block import Block
-from fisheye3r_ros.models.compact import Compact, frozen_encoder
+from fisheye3r_ros.models.compact import Compact, MatchHead, frozen_encoder
+from fisheye3r_ros.models.encoder import Stem
 from fisheye3r_ros.models.hub import find_checkpoint
-from fisheye3r_ros.models.tokens import Tokens
+from fisheye3r_ros.models.loading import find_tokens
+from fisheye3r_ros.models.precision import choose_precision
+from fisheye3r_ros.models.tokens import Tokens, fingerprint
+from fisheye3r_ros.training import stock
 from fisheye3r_ros.training.batches import Batch, Diet, stream
 from fisheye3r_ros.training.loop import Run, optimise
-from fisheye3r_ros.training.losses import Scaffold, output_losses
+from fisheye3r_ros.training.losses import Scaffold, match_losses, output_losses, overshoot_losses
 from fisheye3r_ros.training.muon import Muon
 
 PERSPECTIVE = Diet(lengths=(1, 2, 2, 3, 3, 6, 6, 6, 9, 9, 18))
 FISHEYE = Diet(lengths=(1, 3, 3, 6, 6, 9), fisheye_shares=(1, 1, 0.65), batches=7)
-WEIGHTS_FILE, TOKENS_FILE = "compact.safetensors", "tokens.safetensors"
+WEIGHTS_FILE, TOKENS_FILE, STOCK = "compact.safetensors", "tokens.safetensors", "stock"
+BETAS = 0.9, 0.98
 TOKEN_DRAWS = 10**9  # where the tokens' scenes start, far from the backbone's
 
 
@@ -58,24 +66,24 @@ def _compile_blocks(network: Compact) -> None:
         block.forward = MethodType(forward, block)
 
 
+def _optimisers(network: Compact, parameters: list[nn.Parameter], rate: float) -> list[Optimizer]:
+    matrices = [x for x in (*network.trunk.parameters(), network.embed.weight) if x.ndim == 2]
+    others = [x for x in parameters if x.requires_grad and all(x is not matrix for matrix in matrices)]
+    return [Muon(matrices, 0.01 * rate, 0.02), AdamW(others, 1e-3 * rate, BETAS, weight_decay=0.01, fused=True)]
+
+
 def train_backbone(run: Run) -> None:
     network, scaffold, diet = untrained(run.device), Scaffold().to(run.device), _sized(PERSPECTIVE, run.device)
     if run.device.type == "cuda":
         _compile_blocks(network)
-    matrices = [x for x in (*network.trunk.parameters(), network.embed.weight) if x.ndim == 2]
-    others = [x for x in (*network.parameters(), *scaffold.parameters()) if x.requires_grad]
-    others = [x for x in others if all(x is not matrix for matrix in matrices)]
-    optimisers = (
-        Muon(matrices, 0.01, 0.02),
-        torch.optim.AdamW(others, 1e-3, (0.9, 0.98), weight_decay=0.01, fused=True),
-    )
+    optimisers = _optimisers(network, [*network.parameters(), *scaffold.parameters()], rate=1)
 
     def losses(batch: Batch) -> dict[str, Tensor]:
         with run.autocast():
             stem = network.encoder.stem(batch.images)
             layers = network.trunk_layers(stem, None)
-            output, inner = network.read_out(layers[-1], stem.grid), scaffold(network, layers, batch)
-        return output_losses(output, batch) | inner
+            output, inner = network.read_out(layers, stem.grid), scaffold(network, layers, batch)
+        return output_losses(output, batch) | match_losses(output, batch) | inner
 
     optimise(
         run,
@@ -102,8 +110,40 @@ def train_tokens(run: Run, weights: Path) -> None:
     optimise(
         run,
         "tokens",
-        [torch.optim.Adam([tokens.tensors[name] for name in network.adapted_blocks()], 0.06, (0.9, 0.98), fused=True)],
+        [Adam([tokens.tensors[name] for name in network.adapted_blocks()], 0.06, BETAS, fused=True)],
         lambda step: stream(diet, run.device, TOKEN_DRAWS + step, run.workers),
         losses,
         lambda: tokens.write(run.folder / TOKENS_FILE),
     )
+
+
+def train_together(run: Run, weights: str, token_setting: str) -> None:
+    """Go on from trained weights and tokens, on stored batches. The encoder's tokens stay, to save time."""
+    torch.manual_seed(0)
+    network = Compact.load(find_checkpoint(weights), run.device, torch.float32).requires_grad_().train()
+    network.encoder = frozen_encoder(run.device, choose_precision("auto", run.device))
+    if not (tokens := find_tokens(token_setting, network)[0]):
+        raise Fisheye3RError(f"{weights} has no shipped tokens: put it and its own in {run.folder}")
+    head = network.match_head or MatchHead().to(run.device)
+    learnt = [tensor.requires_grad_() for name, tensor in tokens.tensors.items() if name.startswith("trunk.")]
+    with run.autocast():
+        tokens.attach(network)
+    trained = [x for name, x in network.named_parameters() if not name.startswith("match_head.")]
+    network.match_head = head
+    optimisers = [
+        *_optimisers(network, trained, rate=0.15),
+        AdamW(head.parameters(), 1.5e-3, BETAS, weight_decay=0.1, fused=True),
+        Adam(learnt, 0.02, BETAS, fused=True),
+    ]
+
+    def losses(batch: Batch) -> dict[str, Tensor]:
+        with run.autocast():
+            output = network.decode(Stem(batch.images, batch.grid), batch.fisheye.cpu().numpy())
+        return output_losses(output, batch) | overshoot_losses(output, batch) | match_losses(output, batch)
+
+    def export() -> None:
+        save_weights(network, run.folder / WEIGHTS_FILE)
+        replace(tokens, fingerprint=fingerprint(network)).write(run.folder / TOKENS_FILE)
+
+    batches = partial(stock.shuffled, run.folder / STOCK, run.device)
+    optimise(replace(run, batches=3, warm_up=30, replay=False), "together", optimisers, batches, losses, export)
