@@ -20,6 +20,8 @@ from fisheye3r_ros.mapping.tracks import TRACK_LIFE, Corners, Matches, Shot, fol
 KEYFRAME_SURVIVAL = 0.6  # share of the last keyframe's tracks
 KEYFRAME_SHIFT = 0.05  # typical movement of its corners, in image diagonals
 KEYFRAME_INTERVAL = 1_000_000_000  # ns; keeps the cloud of a robot that stands still fresh
+# While the back end is behind, each waiting keyframe makes the next step this much longer, up to a limit.
+STRETCH, LONGEST_STRETCH = 0.25, 2.2
 RETRY = 0.5  # share of the tracks under which they are followed once more
 CREDIBLE = 0.12  # and under which the pose is left to the back end
 UNMEASURED_REACH = 0.05  # in scene ranges
@@ -36,9 +38,9 @@ class _Trail:
 
 
 class Tracker:
-    def __init__(self, window: int) -> None:
+    def __init__(self, window: int, interval: int = KEYFRAME_INTERVAL) -> None:
         self.waiting = 0  # keyframes that the back end has not answered for
-        self._window = window
+        self._window, self._interval = window, interval
         self.estimate = Estimate()
         self._trails: dict[str, _Trail] = {}
         self._keyframes: deque[int] = deque(maxlen=TRACK_LIFE)
@@ -138,7 +140,7 @@ class Tracker:
     def _keyframe_due(self, shot: Shot, pictures: dict[str, Picture], lost: bool) -> bool:
         if lost or pictures.keys() - self._keyframe_tracks.keys():
             return True
-        if shot.instant - self._keyframes[-1] > KEYFRAME_INTERVAL and self.waiting < self._window - 1:
+        if shot.instant - self._keyframes[-1] > self._interval and self.waiting < self._window - 1:
             return True
         # A camera without a mount is tracked unaided and unchecked, and needs short steps of its own.
         alone = [
@@ -153,7 +155,9 @@ class Tracker:
             shifts.append(length(after - before) / np.hypot(*pictures[camera].size))
             tracked += sum(map(len, self._keyframe_tracks[camera]))
         shift = np.concatenate(shifts)
-        return bool(len(shift) < max(MIN_INLIERS, KEYFRAME_SURVIVAL * tracked) or np.median(shift) > KEYFRAME_SHIFT)
+        stretch = min(1 + STRETCH * max(self.waiting - (self._window - 2), 0), LONGEST_STRETCH)
+        few = len(shift) < max(MIN_INLIERS, KEYFRAME_SURVIVAL**stretch * tracked)
+        return bool(few or np.median(shift) > KEYFRAME_SHIFT * stretch)
 
     def _make_keyframe(self, shot: Shot, pictures: dict[str, Picture], fix: Fix | None) -> None:
         for camera, picture in pictures.items():

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 
@@ -41,7 +42,7 @@ class Matches:
         return len(self.index)
 
     def __getitem__(self, keep: np.ndarray) -> Matches:
-        return replace(self, index=self.index[keep], pixels=self.pixels[keep])
+        return Matches(self.host, self.camera, self.instant, self.index[keep], self.pixels[keep])
 
 
 @dataclass(eq=False)
@@ -91,19 +92,23 @@ def pixels_of(tracks: Sequence[Matches]) -> np.ndarray:
 
 def in_both(earlier: Sequence[Matches], later: Sequence[Matches]) -> tuple[np.ndarray, np.ndarray]:
     """The pixels, in each of two pictures, of the landmarks that both show."""
-    by_host, before, after = {matches.host: matches for matches in earlier}, [], []
-    for matches in later:
-        if other := by_host.get(matches.host):
-            _, theirs, ours = np.intersect1d(other.index, matches.index, return_indices=True)
-            before.append(other[theirs])
-            after.append(matches[ours])
-    return pixels_of(before), pixels_of(after)
+    hosts: dict[Corners, int] = {}
+    names = [
+        np.concatenate([np.empty(0, int), *(m.index + (hosts.setdefault(m.host, len(hosts)) << 32) for m in tracks)])
+        for tracks in (earlier, later)
+    ]
+    _, before, after = np.intersect1d(*names, return_indices=True)
+    return pixels_of(earlier)[before], pixels_of(later)[after]
 
 
 def kept(tracks: Sequence[Matches], keep: np.ndarray) -> list[Matches]:
     """The tracks that pass one mask over them all."""
-    masks = np.split(keep, np.cumsum([len(matches) for matches in tracks], dtype=int))
-    return [matches[mask] for matches, mask in zip(tracks, masks, strict=False) if mask.any()]
+    return list(filter(None, (m[keep[rows]] for m, rows in zip(tracks, spans(map(len, tracks)), strict=True))))
+
+
+def spans(lengths: Iterable[int]) -> Iterator[slice]:
+    """Where parts of these lengths lie, once they are concatenated."""
+    return starmap(slice, pairwise(accumulate(lengths, initial=0)))
 
 
 def follow_tracks(
@@ -113,5 +118,5 @@ def follow_tracks(
     if not sum(map(len, tracks)):
         return []
     pixels, found = follow(source, target, pixels_of(tracks), warp)
-    parts = np.split(pixels, np.cumsum([len(matches) for matches in tracks])[:-1])
-    return kept([Matches(m.host, camera, instant, m.index, part) for m, part in zip(tracks, parts, strict=True)], found)
+    parts = zip(tracks, spans(map(len, tracks)), strict=True)
+    return kept([Matches(m.host, camera, instant, m.index, pixels[rows]) for m, rows in parts], found)
