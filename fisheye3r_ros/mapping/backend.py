@@ -9,7 +9,7 @@ from itertools import dropwhile
 import numpy as np
 
 from fisheye3r_ros.config import MappingConfig
-from fisheye3r_ros.errors import OutOfMemoryError
+from fisheye3r_ros.errors import Fisheye3RError, OutOfMemoryError
 from fisheye3r_ros.mapping.atlas import Atlas
 from fisheye3r_ros.mapping.cameras import Camera
 from fisheye3r_ros.mapping.estimate import Estimate
@@ -21,7 +21,7 @@ from fisheye3r_ros.mapping.proposal import Proposal, UnsoundPredictionError, pro
 from fisheye3r_ros.mapping.relocation import locate
 from fisheye3r_ros.mapping.rig import Rig
 from fisheye3r_ros.mapping.tracks import Shot
-from fisheye3r_ros.models.clip_predictor import ClipPredictor
+from fisheye3r_ros.models.clip_predictor import ClipPredictor, Layers
 from fisheye3r_ros.models.prediction import Predictor
 
 PATIENCE = 4  # keyframes in a row that fit nowhere, after which they begin a segment of their own
@@ -30,12 +30,15 @@ MAX_WARNINGS = 50
 
 class Backend:
     def __init__(self, model: Predictor, cameras: Mapping[str, Camera], config: MappingConfig) -> None:
+        if isinstance(model, ClipPredictor) and len(cameras) > 1 and not config.refine:
+            raise Fisheye3RError(f"{model.name} sees each camera alone: refine, which joins them, or map one camera.")
         self.atlas = Atlas(Rig(cameras), config)
         self.first_calibration = Estimate()  # stands in until a segment grows
         self.window = config.window
         self.warnings: list[str] = []
         self.newest = 0  # the last instant taken in
         self.moved = False  # by the last window
+        self.layers: dict[str, tuple[int, Layers]] = {}  # of each camera's newest keyframe, after its stamp
         self._strays: list[Shot] = []  # from the first keyframe that fitted nowhere
         self._model, self._rig, self._config = model, self.atlas.rig, config
 
@@ -108,6 +111,7 @@ class Backend:
         for shot in chosen:
             views = proposal.views[shot.instant]
             shot.surfaces = {camera: view.surface for camera, view in views.items()}
+            self.layers |= {camera: (shot.stamps[camera], view.layers) for camera, view in views.items()}
             shot.keepsakes = {
                 camera: Keepsake.of(shot.pictures[camera], view.features) for camera, view in views.items()
             }

@@ -20,8 +20,9 @@ from fisheye3r_ros.mapping.occupancy import OccupancyGrid
 from fisheye3r_ros.mapping.piece import Piece
 from fisheye3r_ros.mapping.proposal import Proposal
 from fisheye3r_ros.mapping.results import MEASURED_SCALES, CameraSummary, DepthImage, Extension, Placement, Segment
-from fisheye3r_ros.mapping.tracker import Tracker
+from fisheye3r_ros.mapping.tracker import KEYFRAME_INTERVAL, Tracker
 from fisheye3r_ros.mapping.tracks import Shot
+from fisheye3r_ros.models.clip_predictor import Layers
 from fisheye3r_ros.models.prediction import Predictor
 
 Window = list[Shot]
@@ -33,11 +34,17 @@ class Mapper:
     One thread may call `track` while one other calls the methods from `next_window` down.
     """
 
-    def __init__(self, model: Predictor, cameras: Sequence[str], config: MappingConfig) -> None:
+    def __init__(
+        self,
+        model: Predictor,
+        cameras: Sequence[str],
+        config: MappingConfig,
+        keyframe_interval: int = KEYFRAME_INTERVAL,
+    ) -> None:
         self.lost = self._withholding = False
         self.localised = True  # False while the poses would be in a frame other than the map's
         self._model, self._cameras = model, make_cameras(cameras, config)
-        self._tracker, self._backend = Tracker(config.window), Backend(model, self._cameras, config)
+        self._tracker, self._backend = Tracker(config.window, keyframe_interval), Backend(model, self._cameras, config)
         self._atlas = self._backend.atlas
         self._lock = threading.Lock()  # for the two things that the halves pass each other:
         self._waiting: Window = []
@@ -149,6 +156,10 @@ class Mapper:
         newest = {camera: shot for shot in piece.graph.keyframes for camera in shot.surfaces}
         images = piece.fusion.keyframe_depth(sorted(set(newest.values()), key=lambda shot: shot.instant), 0)
         return list({image.camera: image for image in images}.values())
+
+    def newest_layers(self) -> dict[str, tuple[int, Layers]]:
+        """The stamp of each camera's newest keyframe, and the further pictures that the backbone has of it."""
+        return dict(self._backend.layers)
 
     def cloud(self, points: int | None = None) -> Cloud:
         """The fused map around the rig. Asking for at most so many `points` of it, evenly thinned, is quicker."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
@@ -15,6 +15,7 @@ from fisheye3r_ros.geometry.transforms import invert, length, stretched
 from fisheye3r_ros.mapping.cameras import Camera, Picture
 from fisheye3r_ros.mapping.surface import Surface, spread
 from fisheye3r_ros.mapping.tracks import Shot
+from fisheye3r_ros.models.clip_predictor import ClipPredictor, Layers
 from fisheye3r_ros.models.prediction import Predictor
 
 SURFACE_AREA = 66_000  # cells
@@ -36,31 +37,36 @@ class ViewGuess:
     pose: np.ndarray  # of the camera, in the window's own frame
     lens: Lens
     features: np.ndarray
+    layers: Layers = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Proposal:
     views: dict[int, dict[str, ViewGuess]]  # by instant and camera
+    apart: bool = False  # each camera came in a unit of its own
 
     def joined(self, shared: Shot) -> tuple[Proposal, bool]:
         """In the unit of the surfaces that `shared` already has, and whether the two passes agree on their shape."""
-        gaps = [np.empty(0)]
+        gaps = {}
         for camera, view in self.views[shared.instant].items():
             if old := shared.surfaces.get(camera):
                 unit = np.median((old.predicted / old.inverse_range)[::4, ::4])
-                gaps.append(np.log(view.surface.predicted / old.predicted * unit)[view.surface.valid & old.valid][::7])
-        gap = np.concatenate(gaps)
+                gaps[camera] = np.log(view.surface.predicted / old.predicted * unit)[view.surface.valid & old.valid][
+                    ::7
+                ]
+        gap = np.concatenate([np.empty(0), *gaps.values()])
         if not len(gap):
             return self, False
-        scale = float(np.exp(np.median(gap)))
-        views = {
-            instant: {
-                camera: replace(view, surface=view.surface.scaled(scale), pose=stretched(view.pose, scale))
-                for camera, view in cameras.items()
-            }
-            for instant, cameras in self.views.items()
-        }
-        return Proposal(views), spread(gap) < JOIN_MISFIT
+        common = np.median(gap)
+        own = {camera: np.median(x) for camera, x in gaps.items() if self.apart and len(x)}
+
+        def scaled(camera: str, view: ViewGuess) -> ViewGuess:
+            scale = float(np.exp(own.get(camera, common)))
+            return replace(view, surface=view.surface.scaled(scale), pose=stretched(view.pose, scale))
+
+        views = {instant: {name: scaled(name, x) for name, x in seen.items()} for instant, seen in self.views.items()}
+        rest = np.concatenate([x - own.get(camera, common) for camera, x in gaps.items()])
+        return replace(self, views=views), spread(rest) < JOIN_MISFIT
 
     def motion(self, start: int, end: int, mounts: Mapping[str, np.ndarray]) -> np.ndarray | None:
         """The rig's pose at `end` seen from `start`, by the first mounted camera that the network saw at both."""
@@ -77,18 +83,19 @@ def propose(
     views = [(shot, name, shot.pictures[name]) for shot in shots for name in cameras if name in shot.pictures]
     fullest = max(shots, key=lambda shot: len(shot.pictures))
     _vote(model, [(cameras[name], picture) for shot, name, picture in views if not shot.surfaces])
-    prediction = model(
-        [picture.rgb for _, _, picture in views],
-        fisheye=[bool(cameras[name].fisheye) for _, name, _ in views],
-        lenses=[lenses.get(name) for _, name, _ in views],
-        poses=[cameras[name].given_mount if shot is fullest else None for shot, name, _ in views],
-    )
+    names, images = [name for _, name, _ in views], [picture.rgb for _, _, picture in views]
+    fisheye, known = [bool(cameras[name].fisheye) for name in names], [lenses.get(name) for name in names]
+    if isinstance(model, ClipPredictor):
+        prediction, layers = model.in_clips(names, images, fisheye=fisheye, lenses=known)
+    else:
+        mounts = [cameras[name].given_mount if shot is fullest else None for shot, name, _ in views]
+        prediction, layers = model(images, fisheye=fisheye, lenses=known, poses=mounts), [{}] * len(views)
     grids = zip(prediction.rays, prediction.depth, prediction.valid, strict=True)
     finite = (np.isfinite((rays @ np.ones(3, np.float32) + depth)[valid]).all() for rays, depth, valid in grids)
     if not (np.isfinite(prediction.poses).all() and all(finite)):
         raise UnsoundPredictionError("the network's output is not finite")
 
-    proposal = Proposal({shot.instant: {} for shot in shots})
+    proposal = Proposal({shot.instant: {} for shot in shots}, apart=isinstance(model, ClipPredictor))
     for i, (shot, name, picture) in enumerate(views):
         lit = resized(picture.footprint, prediction.valid[i].shape) > 0
         valid = lit & prediction.valid[i] & (prediction.depth[i] > 0)
@@ -99,7 +106,7 @@ def propose(
             < ROUGHEST
         ):
             pose = prediction.poses[i].astype(float)
-            proposal.views[shot.instant][name] = ViewGuess(surface, pose, lens, prediction.signatures[i])
+            proposal.views[shot.instant][name] = ViewGuess(surface, pose, lens, prediction.signatures[i], layers[i])
     showing_something = sum(bool(shot.tracks(name)) for shot, name, _ in views)
     if sum(map(len, proposal.views.values())) < showing_something / 3:
         raise UnsoundPredictionError("the network's rays fit no lens, or its depth is noise")

@@ -60,7 +60,14 @@ class _Feed:
 class MapTopics:
     """All are reliable, since a large best-effort message hardly ever arrives whole."""
 
-    def __init__(self, node: LifecycleNode, config: NodeConfig, cameras: Sequence[str], attachment: Attachment) -> None:
+    def __init__(
+        self,
+        node: LifecycleNode,
+        config: NodeConfig,
+        cameras: Sequence[str],
+        attachment: Attachment,
+        layers: Sequence[str],
+    ) -> None:
         def latched(kind: type, topic: str, **options: Any) -> Any:
             # This QoS suits every subscriber, and rclpy would poll each publisher for mismatches at every callback.
             quiet = PublisherEventCallbacks(use_default_callbacks=False)
@@ -76,8 +83,10 @@ class MapTopics:
         self._lenses = {name: latched(CameraInfo, f"{name}/camera_info") for name in cameras}
         kinds = {"camera_info": CameraInfo, "image_rect": Image, "image_rect_color": Image}
         self._depth = {name: [latched(k, f"{name}/depth/{topic}") for topic, k in kinds.items()] for name in cameras}
+        self._layers = {(name, layer): latched(Image, f"{name}/{layer}") for name in cameras for layer in layers}
         self._feeds = [
             _Feed([publisher for group in self._depth.values() for publisher in group], self._compose_depth),
+            _Feed(list(self._layers.values()), self._compose_layers),
             _Feed([*self._lenses.values(), self._markers], self._compose_lenses, period=1.0),
             _Feed([self.map], self._compose_map, config.map_period),
             _Feed([self._grid], self._compose_grid, config.map_period),
@@ -142,6 +151,14 @@ class MapTopics:
         if lenses and self._markers.get_subscription_count():
             post.append((self._markers, frustum_markers(list(cameras), lenses, labels.frames)))
         return post
+
+    def _compose_layers(self, mapper: Mapper, labels: _Labels) -> Post:
+        return [
+            (publisher, image_message(picture(), header(labels.frames[camera], stamp)))
+            for camera, (stamp, layers) in mapper.newest_layers().items()
+            for name, picture in layers.items()
+            if camera in labels.frames and (publisher := self._layers[camera, name]).get_subscription_count()
+        ]
 
     def _compose_depth(self, mapper: Mapper, labels: _Labels) -> Post:
         post: Post = []

@@ -58,9 +58,9 @@ def cloud_message(cloud: Cloud, head: Header) -> PointCloud2:
 
 
 def image_message(image: np.ndarray, head: Header) -> Image:
-    """Of an RGB picture, or of float32 depth."""
+    """Of an RGB or a grey picture, or of float32 depth."""
     height, width = image.shape[:2]
-    encoding = "rgb8" if image.ndim == 3 else "32FC1"
+    encoding = "rgb8" if image.ndim == 3 else "mono8" if image.dtype == np.uint8 else "32FC1"
     return Image(header=head, height=height, width=width, encoding=encoding, step=image[0].nbytes, data=_data(image))
 
 

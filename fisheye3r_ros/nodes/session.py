@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import rclpy
 from rclpy.clock import Clock, ClockType
@@ -21,6 +21,8 @@ from fisheye3r_ros.formats.shots import Shot
 from fisheye3r_ros.jobs.exports import chosen_exports
 from fisheye3r_ros.jobs.saving import load_map
 from fisheye3r_ros.mapping.mapper import Mapper
+from fisheye3r_ros.models.clip_predictor import ClipPredictor
+from fisheye3r_ros.models.prediction import Predictor
 from fisheye3r_ros.nodes.attachment import Attachment
 from fisheye3r_ros.nodes.diagnostics import Diagnostics
 from fisheye3r_ros.nodes.keeper import Keeper
@@ -33,11 +35,8 @@ from fisheye3r_ros.nodes.process import explain
 from fisheye3r_ros.nodes.rig import Rig
 from fisheye3r_ros.nodes.subscription import TfSubscription
 
-if TYPE_CHECKING:
-    from fisheye3r_ros.models.virtual_views import VirtualViews
 
-
-def _load_model(config: ModelConfig) -> VirtualViews:
+def _load_model(config: ModelConfig) -> Predictor:
     from fisheye3r_ros.jobs.choose_model import load_predictor  # torch takes seconds, so parameters are checked first
 
     return load_predictor(config)
@@ -64,8 +63,9 @@ class Session:
         self._tf = TfSubscription(node, self._on_tf)
         self.poses = PoseOutput(node, config.node, attachment)
         self.odometry = OdometryInput(node, config.input.odometry, attachment.history, self._on_odometry)
-        self.map_topics = MapTopics(node, config.node, list(topics), attachment)
         self._model, self._tokens_setting = _load_model(config.model), config.model.tokens
+        layers = self._model.layers if isinstance(self._model, ClipPredictor) else ()
+        self.map_topics = MapTopics(node, config.node, list(topics), attachment, layers)
         window = config.mapping.window
         self.pipeline = Pipeline(node, self._new_mapper(), self.poses, self.map_topics, window, lossless=not live)
         self._keeper = Keeper(node, self._model)
@@ -178,7 +178,10 @@ class Session:
     def _swap_tokens(self) -> str:
         """Runs on the network's thread, so between two windows."""
         from fisheye3r_ros.models.loading import find_tokens
+        from fisheye3r_ros.models.virtual_views import VirtualViews
 
+        if not isinstance(self._model, VirtualViews):
+            raise Fisheye3RError(f"{self._model.name} takes no calibration tokens.")
         model, wanted = self._model.model, read_settings(self._node, Config).model.tokens
         model.use_tokens(*find_tokens(wanted, model.network))
         self._tokens_setting = wanted
