@@ -39,13 +39,13 @@ environment:
 	$(VENV)/bin/python -m pip install --no-warn-conflicts --constraint $(VENV)/kept.txt \
 		--requirement $(VENV)/needed.txt colcon-common-extensions 'setuptools<80' 'packaging>=24.2'
 
-test: setup
+test: setup .venv/.genception
 	$(TEST_ENVIRONMENT) $(BIN)/python $(PYTEST) -m "not slow"
 
-test-slow: setup .venv/.tools
+test-slow: setup .venv/.tools .venv/.genception
 	$(TEST_ENVIRONMENT) $(BIN)/python $(PYTEST) -m slow
 
-test-all: setup .venv/.tools
+test-all: setup .venv/.tools .venv/.genception
 	$(TEST_ENVIRONMENT) $(BIN)/python $(PYTEST)
 
 # The quick tests that need neither torch nor ROS, on what Ubuntu 22.04 gives Humble.
@@ -63,7 +63,7 @@ resolve-aarch64: .venv/.tools
 	$(BIN)/uv pip compile --quiet .venv/needed.txt --python-version 3.10 --python-platform aarch64-manylinux_2_35 \
 		--only-binary :all: --prerelease disallow > .venv/aarch64.txt
 
-lint: setup .venv/.tools
+lint: setup .venv/.tools .venv/.genception
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -81,6 +81,11 @@ $(BIN)/pip:
 .venv/.package: setup.py .ci/constraints.txt | $(BIN)/pip
 	@echo "Installing fisheye3r_ros and torch into .venv. This takes a few minutes, once."
 	$(PIP) --use-pep517 --editable '.[test]'
+	@touch $@
+
+# Apart, so that the demo does not wait for it.
+.venv/.genception: .venv/.package
+	$(PIP) --use-pep517 --editable '.[genception]'
 	@touch $@
 
 .venv/.tools: .ci/tools.txt .ci/constraints.txt | .venv/.package

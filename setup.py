@@ -43,11 +43,13 @@ setup(
         "rosbags>=0.11",
         "safetensors",
         "scipy",
+        "threadpoolctl",
         "torch",  # unbounded, so that pip keeps a vendor's build, such as a Jetson's
         "typer>=0.15.4",
     ],
     extras_require={
         "fleet": ["dask[distributed]"],
+        "genception": ["diffusers>=0.35", "transformers>=4.56"],
         "test": ["hypothesis", "plyfile", "pytest", "pytest-xdist>=3.7"],
     },
     entry_points={

@@ -35,12 +35,13 @@ class InputConfig:
 @dataclass(frozen=True)
 class ModelConfig:
     backbone: str = setting(
-        "auto", "auto, compact (Apache-2.0), mapanything (Apache-2.0), vggt (CC BY-NC 4.0) or pi3 (CC BY-NC 4.0)."
+        "auto", "auto, compact or mapanything (Apache-2.0), vggt or pi3 (CC BY-NC 4.0), or genception (CC BY 4.0)."
     )
     weights: str = setting("", "Checkpoint file, folder or hub id. Empty takes the backbone's own.")
     tokens: str = setting("", "Calibration token file, or 'none'. Empty takes the shipped tokens, if there are any.")
     device: str = setting("auto", "auto, cpu, cuda or cuda:N.")
     precision: str = setting("auto", "auto, float32, bfloat16 or float16.")
+    keep_out: tuple[str, ...] = setting((), "What genception leaves out of the map: phrases, or 'foreground'.")
 
 
 TYPE_SETTINGS = ("fisheye_cameras", "perspective_cameras", "panorama_cameras")

@@ -34,6 +34,7 @@ def map_command(
     duration: Annotated[float | None, typer.Option(metavar="SECONDS", help="Map no more than this.")] = None,
     calibration: Annotated[str | None, flag("calibration", "FILE")] = None,
     masks: Annotated[str | None, flag("masks", "DIR")] = None,
+    keep_out: Annotated[str | None, flag("keep_out", "A,B")] = None,
     odometry: Annotated[str | None, flag("odometry", "TOPIC|none")] = None,
     camera_height: Annotated[str | None, flag("camera_height", "METRES")] = None,
     time_offsets: Annotated[str | None, flag("time_offsets", "A=S,B=S")] = None,

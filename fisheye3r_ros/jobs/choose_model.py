@@ -12,6 +12,7 @@ import torch
 
 from fisheye3r_ros.config import ModelConfig
 from fisheye3r_ros.errors import Fisheye3RError
+from fisheye3r_ros.genception import require
 from fisheye3r_ros.jobs.check import check_model
 from fisheye3r_ros.models.compact import ENCODER_REVISION
 from fisheye3r_ros.models.encoder import DINOV2_SMALL
@@ -19,8 +20,9 @@ from fisheye3r_ros.models.hub import Source, find_checkpoint
 from fisheye3r_ros.models.loading import as_predictor, load_backbone, names_a_file
 from fisheye3r_ros.models.model import Model
 from fisheye3r_ros.models.precision import choose_device, choose_precision
+from fisheye3r_ros.models.prediction import Predictor
+from fisheye3r_ros.models.registry import GENCEPTION
 from fisheye3r_ros.models.tokens import fingerprint
-from fisheye3r_ros.models.virtual_views import VirtualViews
 
 logger = logging.getLogger(__name__)
 
@@ -29,8 +31,15 @@ GIGABYTES_PER_BYTE = 4
 NVIDIA_SIGNS = Path("/dev/nvidiactl"), Path("/etc/nv_tegra_release")
 
 
-def load_predictor(config: ModelConfig) -> VirtualViews:
+def load_predictor(config: ModelConfig) -> Predictor:
     """What the mapper runs: sound on fisheye frames with or without tokens."""
+    if config.backbone == GENCEPTION:
+        require()
+        from fisheye3r_ros.genception.predictor import Genception
+
+        return Genception.load(config)
+    if config.keep_out:
+        raise Fisheye3RError(f"keep_out needs the backbone {GENCEPTION}. With others, fixed regions go in masks.")
     return as_predictor(choose_model(config))
 
 

@@ -15,7 +15,7 @@ from fisheye3r_ros.models.checkpoint import Checkpoint
 from fisheye3r_ros.models.hub import find_checkpoint
 from fisheye3r_ros.models.model import Model
 from fisheye3r_ros.models.precision import choose_device, choose_precision
-from fisheye3r_ros.models.registry import BACKBONE_HELP, BACKBONES, RELEASES
+from fisheye3r_ros.models.registry import BACKBONE_HELP, BACKBONES, GENCEPTION, RELEASES
 from fisheye3r_ros.models.tokens import Tokens, fingerprint
 from fisheye3r_ros.models.virtual_views import VirtualViews
 
@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 def load_backbone(config: ModelConfig) -> Model:
     """The bare adapted network. Here `auto` is whatever the given tokens or weights belong to, and else `compact`."""
     name = config.backbone
+    if name == GENCEPTION:
+        raise Fisheye3RError(f"{name} serves only map, eval and the node; use {', '.join(BACKBONES)}")
     if name != "auto" and name not in BACKBONES:
         raise Fisheye3RError(f"unknown backbone '{name}'; use {BACKBONE_HELP}")
     device = choose_device(config.device)

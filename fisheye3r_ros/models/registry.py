@@ -33,6 +33,8 @@ LICENCES = {entry.weights: entry.licence for entry in BACKBONES.values()} | {
     "facebook/VGGT-1B-Commercial": "VGGT License: gated, no military use",
 }
 
+GENCEPTION = "genception"  # an optional extra with a loader of its own, and no tokens
+
 BACKBONE_HELP = "auto, or one of (with the licence of its default weights) " + ", ".join(
-    f"{name} ({entry.licence})" for name, entry in BACKBONES.items()
+    [*(f"{name} ({entry.licence})" for name, entry in BACKBONES.items()), f"{GENCEPTION} (CC BY 4.0)"]
 )
