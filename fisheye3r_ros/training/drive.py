@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +17,7 @@ from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.formats.images import write_image
 from fisheye3r_ros.geometry.lens import KannalaBrandt, Lens, Pinhole
 from fisheye3r_ros.geometry.transforms import BODY_FROM_OPTICAL, compose
+from fisheye3r_ros.training.raycast import compiled_on_cpu
 from fisheye3r_ros.training.render import Renderer
 from fisheye3r_ros.training.scenes import KINDS, make_scene
 from fisheye3r_ros.training.scenes.layout import Scene
@@ -41,6 +43,8 @@ def render_drive(
     samples: Annotated[int, typer.Option(min=1, help="Rays along each side of a pixel.")] = 2,
     quality: Annotated[int, typer.Option(help="Of the JPEG files.")] = 85,
     depth_every: Annotated[int, typer.Option(min=1, help="Instants between those with true depth.")] = 8,
+    size: Annotated[tuple[int, int] | None, typer.Option(help="Width and height of all cameras' images.")] = None,
+    compiled: Annotated[bool, typer.Option(help="Quicker for a long drive. It needs a C++ compiler.")] = False,
 ) -> None:
     """Render a drive through a procedural scene."""
     if kind not in KINDS:
@@ -48,14 +52,17 @@ def render_drive(
     if out.exists():
         raise Fisheye3RError(f"{out} exists already. Choose a new folder.")
     scene = make_scene(kind, seed)
-    size = 1 if np.isinf(scene.ceiling) else 0.4  # indoors, the vehicle is a trolley
-    mounts = {camera: _mount(size * np.array(mount[:3]), *mount[3:]) for camera, mount in _MOUNTS.items()}
+    lenses = {camera: _on_sensor(lens, *size) if size else lens for camera, lens in LENSES.items()}
+    circles = {camera: _image_circle(lens) for camera, lens in lenses.items()}
+    scale = 1 if np.isinf(scene.ceiling) else 0.4  # indoors, the vehicle is a trolley
+    mounts = {camera: _mount(scale * np.array(mount[:3]), *mount[3:]) for camera, mount in _MOUNTS.items()}
     renderer, frames = Renderer(scene), []
-    for index, world_from_base in enumerate(_route(scene, instants, length, turn, clearance=1.6 * size)):
-        for camera, lens in LENSES.items():
+    for index, world_from_base in enumerate(_route(scene, instants, length, turn, clearance=1.6 * scale)):
+        for camera, lens in lenses.items():
             pose = world_from_base @ mounts[camera]
-            image, depth = renderer(lens, pose, samples)
-            lit = _image_circle(lens)
+            with compiled_on_cpu() if compiled else nullcontext():
+                image, depth = renderer(lens, pose, samples)
+            lit = circles[camera]
             frame = {"camera": camera, "index": index, "file": f"images/{camera}/{index:06d}.jpg"}
             write_image(_new_file(out, frame["file"]), (image * lit[..., None]).astype(np.uint8), quality)
             if index % depth_every == depth_every // 2:
@@ -70,10 +77,16 @@ def render_drive(
         "credit": "Rendered by fisheye3r_ros, with textures from Poly Haven (CC0)",
         "real": False,
         "depth_kind": "range",
-        "cameras": {camera: _describe(lens, mounts[camera]) for camera, lens in LENSES.items()},
+        "cameras": {camera: _describe(lens, mounts[camera]) for camera, lens in lenses.items()},
         "frames": frames,
     }
     (out / "scene.json").write_text(json.dumps(description) + "\n")
+
+
+def _on_sensor(lens: Lens, width: int, height: int) -> Lens:
+    """The same field across, with rows added or cut at the top and the bottom."""
+    lens = lens.resized(width, round(lens.height * width / lens.width))
+    return replace(lens, height=height, cy=lens.cy + (height - lens.height) / 2)
 
 
 def _mount(position: np.ndarray, yaw: float, pitch: float) -> np.ndarray:
