@@ -30,5 +30,7 @@ ROWS = {
     "tokens": Row(
         "fisheye3r_ros.jobs.bench.passes:token_cost", "What calibration tokens add to a pass.", ("compact", *LARGE)
     ),
+    "node": Row("fisheye3r_ros.jobs.bench.node:three_cameras", "The node, with three VGA cameras at 10 Hz. Needs ROS."),
+    "node-rigs": Row("fisheye3r_ros.jobs.bench.node:other_rigs", "The same with 1 to 8 cameras, up to 4K, and saving."),
 }
 DEFAULT_ROWS = ("start", "pass")
