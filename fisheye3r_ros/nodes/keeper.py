@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Sequence
 from itertools import count
@@ -19,10 +20,11 @@ from fisheye3r_ros.nodes.pipeline import Run
 
 
 class Keeper:
-    """Its methods are for the network's thread, and return a line for the log."""
+    """Its methods are for the workers' threads, and return a line for the log."""
 
     def __init__(self, node: Node, model: Predictor) -> None:
         self._node, self._model = node, model
+        self._writing = threading.Lock()  # one folder holds both kinds of save
         self._laps: dict[int, tuple[int, Path]] = {}  # by the stamp that a rewind ended them at: their first, and where
 
     def save(self, run: Run, warnings: Sequence[str]) -> str:
@@ -57,16 +59,17 @@ class Keeper:
         self, run: Run, folder: Path, warnings: Sequence[str], overwrite: bool = False, keep_earlier: bool = False
     ) -> str:
         instants = run.instants  # tracking goes on meanwhile
-        report = save_map(
-            run.mapper,
-            self._model,
-            folder,
-            seconds=time.monotonic() - run.started,
-            warnings=warnings,
-            overwrite=overwrite,
-            keep_earlier=keep_earlier,
-            exports=self._settings()[0].node.export,
-        )
+        with self._writing:
+            report = save_map(
+                run.mapper,
+                self._model,
+                folder,
+                seconds=time.monotonic() - run.started,
+                warnings=warnings,
+                overwrite=overwrite,
+                keep_earlier=keep_earlier,
+                exports=self._settings()[0].node.export,
+            )
         run.saved_in, run.saved_instants = folder, instants
         return f"Saved {report['points']:,} points in {folder}."
 

@@ -131,7 +131,7 @@ class MapTopics:
         return _Labels(attachment.map_frame, self.stamp, frames)
 
     def _compose_map(self, mapper: Mapper, labels: _Labels) -> Post:
-        cloud = mapper.cloud().thinned(self._config.map_points)
+        cloud = mapper.cloud(self._config.map_points)
         return [(self.map, cloud_message(cloud, labels.map))] if len(cloud) else []
 
     def _compose_grid(self, mapper: Mapper, labels: _Labels) -> Post:

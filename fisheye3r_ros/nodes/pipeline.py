@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,12 +19,12 @@ from fisheye3r_ros.mapping.mapper import Mapper
 from fisheye3r_ros.mapping.results import Extension, Placement
 from fisheye3r_ros.nodes.map_topics import MapTopics
 from fisheye3r_ros.nodes.odometry import Moment
+from fisheye3r_ros.nodes.pace import Pace
 from fisheye3r_ros.nodes.poses import PoseOutput
 from fisheye3r_ros.nodes.process import explain, release_memory
 from fisheye3r_ros.nodes.worker import Worker
 
 Result = TypeVar("Result")
-SLACK = 4  # keyframes beyond a window that may wait for the network before frames are thinned out
 
 
 @dataclass
@@ -53,7 +52,8 @@ class Run:
 
 
 class _Step(NamedTuple):
-    had_window: bool
+    keyframes: list[int]
+    seconds: float
     extension: Extension | None  # what it added, if it passed its checks
     path: list[Placement] | None  # all keyframes, if it has moved them
 
@@ -66,7 +66,7 @@ class Pipeline:
     ) -> None:
         self._logger, self._poses, self.topics, self._lossless = node.get_logger(), poses, topics, lossless
         self._tracker, self._network = Worker(node, "tracking"), Worker(node, "network")
-        self._requests: deque[tuple[Callable[[], Any], Callable[[Future[Any]], None]]] = deque()
+        self._saver = Worker(node, "saving")
         self._window, self._closing = window, False
         self.restart(mapper)
 
@@ -74,7 +74,7 @@ class Pipeline:
         """Go on with another mapper. What the workers still do for the old one is thrown away."""
         self.run = Run(mapper)
         self._waiting: list[Moment] = []
-        self._admitted = 0
+        self._pace, self._tracked_until = Pace(self._window, len(mapper.summary())), 0
         self._window_may_be_due = self._draining = False
         self.topics.restart()
 
@@ -90,19 +90,17 @@ class Pipeline:
     @property
     def behind(self) -> int:
         """By how many keyframes the network does not keep up."""
-        return max(self.run.mapper.waiting_keyframes - self._window - SLACK, 0)
+        return self._pace.behind(self.run.mapper.waiting_keyframes)
 
     def offer(self, moments: list[Moment]) -> None:
-        """New instants take the place of those that still wait."""
-        self.run.first, self.run.last = self.run.first or moments[0].stamp, moments[-1].stamp
-        if not self._lossless:
-            if self.run.last - self._admitted < self._spacing():
-                self.run.dropped += len(moments)
-                return
-            self._admitted = self.run.last
-            self.run.dropped += len(self._waiting)
-            self._waiting = []
-        self._waiting += moments
+        """If tracking has no time for all, new instants take the place of those that still wait."""
+        run, waiting = self.run, self._waiting + moments
+        run.first, run.last = run.first or moments[0].stamp, moments[-1].stamp
+        if self._lossless:
+            self._waiting = waiting
+        elif self._pace.admits(run.last, run.mapper.waiting_keyframes):
+            self._waiting = waiting[-self._pace.worth_tracking([moment.stamp for moment in waiting]) :]
+        run.dropped += len(waiting) - len(self._waiting)
         self._draining = False
         self.advance()
 
@@ -114,42 +112,44 @@ class Pipeline:
 
     def request(self, job: Callable[[], Result], then: Callable[[Future[Result]], None]) -> None:
         """Run a job that may change the map, between two windows."""
-        self._requests.append((job, then))
-        self.advance()
+        self._network.start(job, partial(self._served, then))
+
+    def put_away(self, job: Callable[[], Result], then: Callable[[Future[Result]], None]) -> None:
+        """Run a job on a map that is about to be replaced. Only its last window holds the next map up."""
+        mapper, tracking = self.run.mapper, self._tracker.futures
+
+        def last_window() -> None:
+            wait(tracking)
+            _extend(mapper, flush=True, seen=None)
+
+        self.request(last_window, lambda _: self._saver.start(job, then))
 
     def advance(self) -> None:
-        if self._requests and not self._network.busy:
-            job, then = self._requests.popleft()
-            self._network.start(job, partial(self._served, then))
         if self._closing:
             return
-        mapper = self.run.mapper
+        mapper, live = self.run.mapper, not self._lossless
         if self._waiting and not self._tracker.busy:
-            moments, self._waiting = self._waiting, []
+            count = 1 if live else len(self._waiting)  # a recording's windows must not depend on timing
+            moments, self._waiting = self._waiting[:count], self._waiting[count:]
             self.run.instants += len(moments)
-            self._start(self._tracker, partial(_track, mapper, moments), self._tracked)
+            then = partial(self._tracked, moments[-1].stamp, time.monotonic())
+            self._start(self._tracker, partial(_track, mapper, moments), then)
         if self._network.busy:
             return
         if compose := self.topics.next_job(mapper):
             self._start(self._network, compose, self.topics.publish)
         elif self._window_may_be_due:
             self._window_may_be_due = False
-            flush = self._draining and not self._tracker.busy
-            self._start(self._network, partial(_extend, mapper, flush), self._extended)
+            flush = (self._draining and not self._tracker.busy) or (live and self._pace.is_due(self._tracked_until))
+            seen = self._pace.seen if live else None
+            self._start(self._network, partial(_extend, mapper, flush, seen), self._extended)
 
     def close(self) -> None:
         """Finish the jobs in hand and serve the requests that wait."""
         self._closing = True
-        self._tracker.finish()
-        self.advance()
-        while self._network.busy:
-            self._network.finish()
-        self._tracker.close()
-        self._network.close()
-
-    def _spacing(self) -> float:
-        """Nanoseconds between tracked instants. Doubling it with the backlog bounds memory, and frees the CPU."""
-        return 50e6 * 2 ** (self.behind / 2) if self.behind else 0
+        for worker in (self._tracker, self._network, self._saver):
+            worker.finish()
+            worker.close()
 
     def _start(self, worker: Worker, job: Callable[[], Result], then: Callable[[Result], None]) -> None:
         run = self.run
@@ -164,15 +164,19 @@ class Pipeline:
 
         worker.start(job, deliver)
 
-    def _tracked(self, instants: list[list[Placement]]) -> None:
-        self._window_may_be_due = True
+    def _tracked(self, stamp: int, started: float, instants: list[list[Placement]]) -> None:
+        self._window_may_be_due, self._tracked_until = True, stamp
+        self._pace.note_instant(time.monotonic() - started)
         self.run.placed += sum(map(bool, instants))
         self._poses.publish([placement for placements in instants for placement in placements], self.run.mapper)
 
-    def _extended(self, step: _Step) -> None:
+    def _extended(self, step: _Step | None) -> None:
         run = self.run
         run.attempts += 1
-        self._window_may_be_due |= step.had_window
+        if step is None:
+            return
+        self._window_may_be_due = True
+        self._pace.note_window(step.keyframes, step.seconds)
         if step.extension is None:
             return
         run.windows, run.failure = run.windows + 1, ""
@@ -201,11 +205,12 @@ def _track(mapper: Mapper, moments: list[Moment]) -> list[list[Placement]]:
     return placements
 
 
-def _extend(mapper: Mapper, flush: bool) -> _Step:
-    window = mapper.next_window(flush=flush)
-    extension = None if window is None else mapper.extend(window)
-    if window:
-        release_memory()
+def _extend(mapper: Mapper, flush: bool, seen: int | None) -> _Step | None:
+    if (window := mapper.next_window(flush=flush)) is None:
+        return None
+    started = time.monotonic()
+    extension = mapper.extend(window, seen)
+    release_memory()
     moved = extension is not None and extension.moved
     path = [placement for camera in mapper.summary() for placement in mapper.path(camera)] if moved else None
-    return _Step(window is not None, extension, path)
+    return _Step([shot.instant for shot in window if shot.keyframe], time.monotonic() - started, extension, path)

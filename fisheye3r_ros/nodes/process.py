@@ -6,16 +6,22 @@ import ctypes
 import logging
 import os
 import signal
+import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
+import cv2
 import rclpy
 from rclpy.logging import get_logger
 from rclpy.signals import SignalHandlerOptions
+from threadpoolctl import threadpool_limits
 
 from fisheye3r_ros.errors import Fisheye3RError
+
+SWITCH_INTERVAL = 0.0005  # seconds; Python's own is ten times that
 
 
 class _RosLog(logging.Handler):
@@ -44,6 +50,19 @@ def release_memory() -> None:
     """glibc keeps what each thread has freed, so the process would stay at the sum of all its peaks."""
     with suppress(AttributeError, TypeError):  # another C library
         ctypes.CDLL(None).malloc_trim(0)
+
+
+@cache
+def keep_a_core_for_tracking() -> None:
+    """Each library would take all cores for itself. Call it before torch is imported, whose BLAS must stay as it is."""
+    # Tracking gives up the interpreter hundreds of times an instant, and may wait this long to get it back each time.
+    sys.setswitchinterval(SWITCH_INTERVAL)
+    threadpool_limits(1, "blas")
+    import torch
+
+    spare = max(torch.get_num_threads() - 1, 1)
+    torch.set_num_threads(spare)
+    cv2.setNumThreads(spare)
 
 
 def run(job: Callable[[], None]) -> int:

@@ -21,6 +21,7 @@ from fisheye3r_ros.formats.shots import Shot
 from fisheye3r_ros.jobs.exports import chosen_exports
 from fisheye3r_ros.jobs.saving import load_map
 from fisheye3r_ros.mapping.mapper import Mapper
+from fisheye3r_ros.mapping.tracker import KEYFRAME_INTERVAL
 from fisheye3r_ros.models.clip_predictor import ClipPredictor
 from fisheye3r_ros.models.prediction import Predictor
 from fisheye3r_ros.nodes.attachment import Attachment
@@ -28,18 +29,23 @@ from fisheye3r_ros.nodes.diagnostics import Diagnostics
 from fisheye3r_ros.nodes.keeper import Keeper
 from fisheye3r_ros.nodes.map_topics import MapTopics
 from fisheye3r_ros.nodes.odometry import OdometryInput
+from fisheye3r_ros.nodes.pace import PERIOD
 from fisheye3r_ros.nodes.parameters import read_settings
 from fisheye3r_ros.nodes.pipeline import Pipeline
 from fisheye3r_ros.nodes.poses import PoseOutput
-from fisheye3r_ros.nodes.process import explain
+from fisheye3r_ros.nodes.process import explain, keep_a_core_for_tracking
 from fisheye3r_ros.nodes.rig import Rig
 from fisheye3r_ros.nodes.subscription import TfSubscription
 
 
 def _load_model(config: ModelConfig) -> Predictor:
     from fisheye3r_ros.jobs.choose_model import load_predictor  # torch takes seconds, so parameters are checked first
+    from fisheye3r_ros.models.virtual_views import VirtualViews
 
-    return load_predictor(config)
+    predictor = load_predictor(config)
+    if isinstance(predictor, VirtualViews):
+        predictor.model.compile(wait=False)
+    return predictor
 
 
 def _answered(success: bool, message: str) -> rclpy.Future:
@@ -63,6 +69,8 @@ class Session:
         self._tf = TfSubscription(node, self._on_tf)
         self.poses = PoseOutput(node, config.node, attachment)
         self.odometry = OdometryInput(node, config.input.odometry, attachment.history, self._on_odometry)
+        if live:
+            keep_a_core_for_tracking()
         self._model, self._tokens_setting = _load_model(config.model), config.model.tokens
         layers = self._model.layers if isinstance(self._model, ClipPredictor) else ()
         self.map_topics = MapTopics(node, config.node, list(topics), attachment, layers)
@@ -125,7 +133,8 @@ class Session:
         return done
 
     def _new_mapper(self) -> Mapper:
-        mapper = Mapper(self._model, list(self.topics), self.config.mapping)
+        interval = PERIOD if self._live else KEYFRAME_INTERVAL
+        mapper = Mapper(self._model, list(self.topics), self.config.mapping, interval)
         if self.config.input.load_map:
             load_map(mapper, Path(self.config.input.load_map))
         for camera, mask in self.rig.settings.masks.items():
@@ -173,7 +182,7 @@ class Session:
     def _autosave(self, stopping: bool) -> None:
         if self.pipeline.run.has_map:
             job = partial(self._keeper.rescue, self.pipeline.run, stopping)
-            self.pipeline.request(job, partial(self._answer, rclpy.Future()))
+            self.pipeline.put_away(job, partial(self._answer, rclpy.Future()))
 
     def _swap_tokens(self) -> str:
         """Runs on the network's thread, so between two windows."""
