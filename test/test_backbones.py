@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from stand_ins import NETWORKS, assert_identical, noise, stand_in
+from stand_ins import NETWORKS, adapted, assert_identical, noise, stand_in
 from torch import nn
 
 from fisheye3r_ros.errors import Fisheye3RError
@@ -28,16 +28,6 @@ every_configuration = pytest.mark.parametrize("configuration", NETWORKS)
 @cache
 def plain(configuration):
     return Model(stand_in(configuration))
-
-
-def adapted(configuration, **options):
-    model = Model(stand_in(configuration, **options))
-    tokens = Tokens.initial(model.network)
-    for tensor in tokens.tensors.values():
-        tensor.requires_grad_(False)
-    tokens.tensors["classifier.bias"] -= 3
-    model.use_tokens(tokens, "test")
-    return model, tokens
 
 
 def test_importing_the_package_does_not_import_torch():
@@ -62,10 +52,12 @@ def test_epsilons_and_gelu_are_the_official_ones(configuration):
 
 
 def test_the_mlp_uses_the_erf_form_of_gelu():
-    mlp = Mlp(1, 1, swiglu=False).double()
+    mlp = Mlp(1, 1, swiglu=False)
     mlp.load_state_dict({name: torch.full_like(x, name.endswith("weight")) for name, x in mlp.state_dict().items()})
-    x = torch.linspace(-4, 4, 33, dtype=torch.float64)[:, None]
-    torch.testing.assert_close(mlp(x), x * (1 + torch.erf(x / 2**0.5)) / 2, rtol=0, atol=1e-12)
+    x = torch.linspace(-4, 4, 33)[:, None]
+    for training in (True, False):  # which have kernels of their own
+        with torch.set_grad_enabled(training):
+            torch.testing.assert_close(mlp(x), x * (1 + torch.erf(x / 2**0.5)) / 2, rtol=0, atol=5e-6)
 
 
 @every_configuration

@@ -5,7 +5,7 @@ import gc
 import numpy as np
 import pytest
 import torch
-from stand_ins import NETWORKS, assert_identical, noise, stand_in, write_stand_in
+from stand_ins import NETWORKS, adapted, assert_close, assert_identical, noise, random_tokens, stand_in, write_stand_in
 
 from fisheye3r_ros import load
 from fisheye3r_ros.geometry.lens import KannalaBrandt, Pinhole
@@ -14,7 +14,9 @@ from fisheye3r_ros.jobs.choose_model import GIGABYTES_PER_BYTE
 from fisheye3r_ros.models.loading import as_predictor
 from fisheye3r_ros.models.model import Model
 from fisheye3r_ros.models.precision import choose_precision
+from fisheye3r_ros.models.preprocess import Placement
 from fisheye3r_ros.models.tokens import Tokens
+from fisheye3r_ros.models.transfer import download, place_on
 
 pytestmark = pytest.mark.cuda
 
@@ -89,3 +91,55 @@ def test_loading_on_to_the_gpu_agrees_with_the_cpu(configuration, tmp_path):
         ours = run(DEVICE, precision)
         np.testing.assert_allclose(ours.depth, expected.depth, rtol=0.05)
         np.testing.assert_allclose(ours.poses, expected.poses, atol=0.05)
+
+
+@pytest.mark.parametrize("configuration", NETWORKS)
+def test_graphs_replay_what_the_layers_give_and_follow_the_tokens(configuration):
+    model, plain = (adapted(configuration, narrow=4, device=DEVICE, dtype=torch.bfloat16)[0] for _ in range(2))
+    plain.accelerator.graphs = None
+    images = noise(*[(56, 70)] * 9)
+    for seed in range(2):
+        for each in (model, plain):
+            each.use_tokens(random_tokens(each, seed), "test")
+        for start in range(5):
+            assert_identical(*(each(images[start : start + 4], resize=False, **rig(4)) for each in (model, plain)))
+        assert len(model.accelerator.graphs) >= 3
+
+
+@pytest.mark.parametrize("configuration", ["mapanything", "vggt", "pi3"])
+def test_compiled_layers_take_over_and_agree(configuration):
+    pytest.importorskip("triton")
+    model = adapted(configuration, narrow=4, device=DEVICE, dtype=torch.bfloat16)[0]
+    images = noise(*[(56, 70)] * 4)
+    model.compile(wait=False)
+    before = model(images, resize=False, **rig(4))
+    model.compile()
+    assert model.accelerator.ready
+    for _ in range(3):
+        assert_close(model(images, resize=False, **rig(4)), before, tolerance=0.05)
+    assert len(model.accelerator.graphs) >= 3
+
+
+@pytest.mark.parametrize("configuration", ["mapanything", "vggt"])
+def test_the_host_waits_for_nothing_before_the_results(configuration, monkeypatch):
+    model, images = adapted(configuration, narrow=4, device=DEVICE)[0], noise(*[(300, 400)] * 3)
+    model(images, **rig(3))
+    model.accelerator.forget()  # since recording does wait
+
+    def at_the_end(tensors):
+        torch.cuda.set_sync_debug_mode("default")
+        return download(tensors)
+
+    monkeypatch.setattr("fisheye3r_ros.models.model.download", at_the_end)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        assert np.isfinite(model(images, **rig(3)).points).all()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def test_the_gpu_resizes_as_the_cpu_does():
+    (image,) = noise((1080, 1920))
+    placement = Placement.fit(image.shape, (392, 518), 1)
+    placed = place_on(torch.device(DEVICE), image, placement, 255).permute(1, 2, 0).cpu()
+    np.testing.assert_allclose(placed, placement.place(image, 255), atol=1)

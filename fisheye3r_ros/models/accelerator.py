@@ -24,10 +24,10 @@ class Accelerator:
         self._blocks = [module for module in network.modules() if isinstance(module, Block)]
         self._stacks = [module for module in network.modules() if isinstance(module, Blocks | Trunk)]
 
-    def compile(self, precision: str, wait: bool) -> None:
+    def compile(self, precision: str, wait: bool, backend: str = "inductor") -> None:
         if not self._compilation:
             specs = list(dict.fromkeys(block.spec for block in self._blocks))
-            self._compilation = compiling.Compilation(specs, self._network.device, precision)
+            self._compilation = compiling.Compilation(specs, self._network.device, precision, backend)
             self._compilation.start()
         if wait:
             self._compilation.join()

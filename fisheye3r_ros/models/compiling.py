@@ -35,10 +35,10 @@ class Compilation(threading.Thread):
     Compiling here would hold the interpreter's lock for a minute, and starve the tracker.
     """
 
-    def __init__(self, specs: Collection[BlockSpec], device: torch.device, precision: str) -> None:
+    def __init__(self, specs: Collection[BlockSpec], device: torch.device, precision: str, backend: str) -> None:
         super().__init__(name="compile", daemon=True)
         self.succeeded = False
-        self._job = [astuple(spec) for spec in specs], str(device), precision
+        self._job = [astuple(spec) for spec in specs], str(device), precision, backend
 
     def run(self) -> None:
         interval = sys.getswitchinterval()
@@ -60,7 +60,7 @@ class Compilation(threading.Thread):
             sys.setswitchinterval(interval)
 
 
-def compile_halves(specs: Collection[tuple], device_name: str, precision: str, backend: str = "inductor") -> None:
+def compile_halves(specs: Collection[tuple], device_name: str, precision: str, backend: str) -> None:
     """From now on, the two functions below run compiled code for blocks of these specs."""
     device, dtype = torch.device(device_name), PRECISIONS[precision]
     # One thread, since a pool of workers would outlive its use.

@@ -14,7 +14,7 @@ _QUERIES_AT_ONCE = 512  # so that their scores stay in a CPU's cache
 
 def linear(layer: nn.Linear, x: Tensor, gelu: bool = False) -> Tensor:
     """What the layer gives. In inference on a CPU, the bias and the GELU are part of the product."""
-    if x.is_cpu and not torch.is_grad_enabled():
+    if x.is_cpu and not torch.is_grad_enabled() and not torch.compiler.is_dynamo_compiling():
         dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
         if dtype in _ONEDNN_TYPES:
             operands = x.to(dtype), layer.weight.to(dtype), layer.bias.to(dtype)
@@ -36,6 +36,14 @@ def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tenso
 
 def _by_products(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return joined([(rows @ k.mT).softmax(-1) @ v for rows in q.split(_QUERIES_AT_ONCE, 1)], 1)
+
+
+def keep_scratch_memory() -> None:
+    """glibc hands freed memory back, only to fault it in at the next layer, until it has freed a block this large.
+
+    Faults were a sixth of a pass of `compact`.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
 def joined(parts: list[Tensor], dim: int = 0) -> Tensor:

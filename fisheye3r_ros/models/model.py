@@ -18,6 +18,7 @@ from fisheye3r_ros.geometry.lens import Lens, fit_lens
 from fisheye3r_ros.models.accelerator import Accelerator
 from fisheye3r_ros.models.backbone import Backbone, Hints
 from fisheye3r_ros.models.encoder import PATCH, Stem
+from fisheye3r_ros.models.kernels import keep_scratch_memory
 from fisheye3r_ros.models.memory import Memory
 from fisheye3r_ros.models.prediction import Prediction
 from fisheye3r_ros.models.preprocess import Placement, as_rgb, mean_aspect, per_image
@@ -42,6 +43,7 @@ class Model:
         self.accelerator = Accelerator(network)
         self._tokens_read: object = None  # by what is remembered and recorded
         self._lock = threading.Lock()
+        keep_scratch_memory()
 
     @property
     def kinds(self) -> list[Kind]:

@@ -32,7 +32,7 @@ def place_on(device: torch.device, image: np.ndarray, placement: Placement, padd
     if image.shape[:2] != size:
         method = interpolation(image, *size)
         down, across = (_resampling(*sides, method, device) for sides in zip(image.shape[:2], size, strict=True))
-        with torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
+        with torch.autocast(device.type, enabled=False):
             channels = (down @ channels @ across.T).round().clamp(0, 255)
     top, left = placement.margins
     return F.pad(channels, (left, left, top, top), value=padding)
