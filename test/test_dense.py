@@ -117,6 +117,15 @@ def test_shelved_points_follow_their_keyframes_through_a_similarity():
         assert len(cloud) == pytest.approx(len(before), rel=0.3)  # the live voxels' size goes in steps
 
 
+def test_a_thinned_live_map_is_an_even_sample_of_the_whole():
+    tour = Tour()
+    tour.drive(4)
+    whole, thinned = tour.fusion.cloud(), tour.fusion.cloud(3000)
+    assert 2500 < len(thinned) <= 3000 < len(whole) / 4
+    np.testing.assert_allclose(thinned.points.mean(0), whole.points.mean(0), atol=0.3)
+    assert np.quantile(KDTree(thinned.points).query(whole.points)[0], 0.95) < 0.3
+
+
 def test_the_live_map_is_what_lies_near_and_the_saved_one_is_everything(monkeypatch):
     monkeypatch.setattr(nearby, "LOADED", 3)
     tour = Tour(config=MappingConfig(max_voxels=60_000))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fisheye3r_ros.geometry.consensus import ground_plane, relative_poses
-from fisheye3r_ros.geometry.grids import bilinear, nearest, spread_over
+from fisheye3r_ros.geometry.grids import averaged_down, bilinear, nearest, spread_over
 from fisheye3r_ros.geometry.lens import pixel_grid
 from fisheye3r_ros.geometry.transforms import adjoint, fit_similarity, from_step, invert, length, to_step, transform
 
@@ -48,6 +48,12 @@ def test_sampling_follows_the_pixel_convention(rng):
     np.testing.assert_array_equal(bilinear(image, image), image)
     found = nearest(np.array([[1.0, 2]]), np.array([[319.4, 0], [319.6, 399], [640, 0], [np.nan, 0]]), (640, 400))
     np.testing.assert_array_equal(found, [1, 2, np.nan, np.nan])
+
+
+@pytest.mark.parametrize("size", [(3840, 2160), (1921, 1080), (500, 282)])
+def test_shrinking_keeps_each_pixel_in_its_place(size):
+    places = averaged_down(pixel_grid(*size[::-1], 427, 240).astype(np.float32), (427, 240))
+    np.testing.assert_allclose(places, pixel_grid(240, 427, 427, 240), atol=0.1)
 
 
 def test_scattered_values_spread_to_their_own_side(rng):

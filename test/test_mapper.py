@@ -35,6 +35,28 @@ def test_a_calibrated_rig_gets_metric_poses_for_every_frame(drive):
     np.testing.assert_allclose(first.map_from_camera, DRIVE.mounts[first.camera], atol=1e-6)
 
 
+def test_a_hurried_window_shows_the_network_one_keyframe_and_places_them_all():
+    counts = []
+
+    class Counting:
+        def __getattr__(self, name):
+            return getattr(model(), name)
+
+        def __call__(self, images, **hints):
+            counts.append(len(images))
+            return model()(images, **hints)
+
+    mapper, sequence = make_mapper(DRIVE, calibrated=True, predictor=Counting()), instants(DRIVE, 5, 12)
+    for index, instant in enumerate(sequence):
+        mapper.track(instant)
+        if index % 3 == 0:
+            assert len(mapper.extend(mapper.next_window(flush=True), seen=1).cloud) > 5000
+    assert counts == [3, 4, 4]
+    (segment,) = mapper.finish()
+    assert len(segment.placements) == 21
+    assert compare(DRIVE, segment.placements)[1] < 0.01
+
+
 def test_depth_is_true_and_neither_sky_nor_dark_corners_have_any(drive):
     mapper, segment = drive
     images = {(image.camera, image.stamp): image.range for image in mapper.depth_images()}

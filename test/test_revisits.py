@@ -44,7 +44,7 @@ def test_poses_wait_until_a_loaded_map_is_recognised():
         if window := mapper.next_window():
             mapper.extend(window)
     assert 0 < len(placements) < len(sequence)
-    assert compare(WALK, saved.placements + placements)[1] < 0.06
+    assert compare(WALK, saved.placements + placements)[1] < 0.03
 
 
 @pytest.mark.slow
@@ -64,5 +64,5 @@ def test_drift_behind_the_keyframes_in_memory_is_undone_on_the_way_back(monkeypa
     assert [placement.stamp for placement in segment.placements] == [instant.stamp for instant in sequence]
     assert len(list(mapper.depth_images())) == len(sequence)
     first, last = (placement.map_from_camera for placement in segment.placements[:: len(sequence) - 1])
-    assert (abs(first - last)[:3, :3].max() < 0.02) == closing
+    assert (abs(first - last)[:3, :3].max() < 0.01) == closing
     assert (segment.loops > 0) == closing

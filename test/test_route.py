@@ -32,7 +32,23 @@ def test_closing_a_lap_takes_out_the_drift_of_heading_and_scale(seed, growth):
     route.move(route.relaxed(growth == 1, Tie(0, STEPS - 1, DRIFT / 4, TRUTH[-1], growth ** (1 - STEPS))))
     assert worst_error(route) < before / 3
     np.testing.assert_allclose(route.stops[STEPS - 1].pose, TRUTH[-1], atol=0.03)
-    np.testing.assert_allclose([stop.reach for stop in route.stops.values()], 10, rtol=0.1)
+    np.testing.assert_allclose([stop.reach for stop in route.stops.values()], 10, rtol=0.01)
+
+
+def test_a_gap_in_position_is_not_closed_by_stretching_the_route():
+    """Loose scales take up what heading and position should, and bend a long drive by tens of metres."""
+    route = Route()
+    for count in range(11):
+        route.add(count, from_step(np.array([count, 0, 0, 0, 0, 0.0])), 10, support=200)
+    route.move(route.relaxed(False, Tie(0, 10, DRIFT / 100, from_step(np.array([10.1, 0, 0, 0, 0, 0])))))
+    assert route.stops[10].pose[0, 3] == pytest.approx(10.1, abs=0.001)
+    assert route.stops[10].reach == pytest.approx(10, rel=0.001)
+    assert route.stops[5].reach == pytest.approx(10, rel=0.007)
+
+
+def test_only_a_route_that_comes_back_can_close_a_loop():
+    route = drifted(0, 1)
+    assert [route.doubles_back(0, end) for end in (10, 30, 110)] == [False, False, True]
 
 
 def test_a_loaded_map_holds_its_place_and_the_new_keyframes_give_way():

@@ -16,7 +16,7 @@ from fisheye3r_ros.geometry.transforms import from_step, invert, length, stretch
 from fisheye3r_ros.mapping.landmarks import Fix, Landmarks
 from fisheye3r_ros.mapping.results import Placement
 from fisheye3r_ros.mapping.route import Moves
-from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot, kept, pixels_of
+from fisheye3r_ros.mapping.tracks import Corners, Matches, Shot, kept, pixels_of, spans
 
 OUTLIER = 2.5  # pixels
 TOLERANCE = 0.8
@@ -242,10 +242,9 @@ class _Problem:
         return Bundle(self.seen, beliefs, self.start)
 
     def landmarks(self, state: Unknowns, information: np.ndarray) -> dict[Corners, Landmarks]:
-        spans = map(slice, [0, *accumulate(self._sizes)], accumulate(self._sizes))
         return {
             host: Landmarks(state.inverse_ranges[span].copy(), information[span].copy(), old.guess, old.spread)
-            for (host, old), span in zip(self.hosts.items(), spans, strict=True)
+            for (host, old), span in zip(self.hosts.items(), spans(self._sizes), strict=True)
         }
 
     def _numbers(self, end: Corners | Matches) -> tuple[int, int]:

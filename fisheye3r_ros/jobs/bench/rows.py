@@ -32,5 +32,13 @@ ROWS = {
     ),
     "node": Row("fisheye3r_ros.jobs.bench.node:three_cameras", "The node, with three VGA cameras at 10 Hz. Needs ROS."),
     "node-rigs": Row("fisheye3r_ros.jobs.bench.node:other_rigs", "The same with 1 to 8 cameras, up to 4K, and saving."),
+    "map": Row("fisheye3r_ros.jobs.bench.recordings:samples", "Mapping the two samples, with no calibration."),
+    "video": Row("fisheye3r_ros.jobs.bench.recordings:video", "Mapping three 1080p cameras at 30 Hz."),
+    "rigs": Row("fisheye3r_ros.jobs.bench.recordings:rigs", "Mapping 1, 2, 4 and 8 cameras."),
+    "sizes": Row("fisheye3r_ros.jobs.bench.bags:sizes", "The map command on bags of VGA to 4K, raw and JPEG."),
+    "lengths": Row("fisheye3r_ros.jobs.bench.bags:lengths", "The map command on a bag and one ten times as long."),
+    "saving": Row("fisheye3r_ros.jobs.bench.large_maps:saving", "Fusing and writing 2 and 20 million points."),
+    "loops": Row("fisheye3r_ros.jobs.bench.large_maps:loops", "Loops among 1,000 and 10,000 keyframes."),
+    "distill": Row("fisheye3r_ros.jobs.bench.distilling:steps", "Distillation steps on 2 and 8 views."),
 }
 DEFAULT_ROWS = ("start", "pass")

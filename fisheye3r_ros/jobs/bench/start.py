@@ -13,18 +13,22 @@ from fisheye3r_ros.config import ModelConfig
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.jobs.bench.rows import Figure
 
-HELP = "from fisheye3r_ros.cli import main; main()"
+COMMAND = "from fisheye3r_ros.cli import main; main()"
 LOAD = "import os, sys, fisheye3r_ros; fisheye3r_ros.load(*sys.argv[1:]); os._exit(0)"
+
+
+def run_python(*program: str) -> None:
+    finished = subprocess.run([sys.executable, "-c", *program], capture_output=True, text=True, check=False)
+    if finished.returncode:
+        raise Fisheye3RError(finished.stderr.strip().rpartition("\n")[2])
 
 
 def start_up(config: ModelConfig, repeats: int) -> Iterator[Figure]:
     def seconds(*program: str) -> float:
         start = time.perf_counter()
-        finished = subprocess.run([sys.executable, "-c", *program], capture_output=True, text=True, check=False)
-        if finished.returncode:
-            raise Fisheye3RError(finished.stderr.strip().rpartition("\n")[2])
+        run_python(*program)
         return time.perf_counter() - start
 
-    for name, program in {"fisheye3r --help": (HELP, "--help"), "import and load": (LOAD, *astuple(config))}.items():
+    for name, program in {"fisheye3r --help": (COMMAND, "--help"), "import and load": (LOAD, *astuple(config))}.items():
         seconds(*program)  # which brings the files into the system's cache
         yield Figure(name, median(seconds(*program) for _ in range(repeats)), "s")
