@@ -10,7 +10,8 @@ from fisheye3r_ros.geometry.lens import KannalaBrandt, Pinhole
 from fisheye3r_ros.geometry.transforms import from_step, invert, length, normalised
 from fisheye3r_ros.models.prediction import Prediction
 from fisheye3r_ros.models.view_layout import plan_views
-from fisheye3r_ros.models.virtual_views import VirtualViews, cut_views, lift_views
+from fisheye3r_ros.models.view_warps import cut_views, lift_views
+from fisheye3r_ros.models.virtual_views import VirtualViews
 
 WIDE = KannalaBrandt(300, 300, 88, 88, 152, 147, (0.01, -0.003))  # 195 degrees
 MILD = KannalaBrandt(320, 240, 210, 210, 159.5, 119.5, (0.05,))

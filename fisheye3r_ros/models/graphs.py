@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Hashable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ logger = logging.getLogger(__name__)
 # A graph holds on to its inputs and outputs. Calls too large for this keep the GPU busy without one.
 MAX_BYTES = 2**29
 MAX_GRAPHS = 32
+MAX_SIGHTINGS = 256
 
 # Takes a function and its arguments. Gives what runs it again on the same memory, and where its results then lie.
 Recorder = Callable[[Callable[..., Any], tuple, dict], tuple[Callable[[], None], Any]]
@@ -46,7 +48,9 @@ class Graphs:
         self._room = MAX_BYTES
 
     def begin_pass(self) -> None:
-        self._earlier, self._now = self._now | (self._earlier if len(self._earlier) < 8 * MAX_GRAPHS else set()), set()
+        if len(self._earlier) > MAX_SIGHTINGS:
+            self._earlier.clear()
+        self._earlier, self._now = self._earlier | self._now, set()
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         key = (function, *kwargs, *map(_described, tree_leaves((args, kwargs))))
@@ -76,7 +80,7 @@ class CudaRecorder:
     """Its graphs share their scratch memory, so they must run one at a time."""
 
     def __init__(self, device: torch.device) -> None:
-        self._stream, self._pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+        self._stream, self._pool = _side_stream(device), torch.cuda.graph_pool_handle()
 
     def __call__(self, function: Callable[..., Any], args: tuple, kwargs: dict) -> tuple[Callable[[], None], Any]:
         graph = torch.cuda.CUDAGraph()
@@ -86,6 +90,11 @@ class CudaRecorder:
             with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
                 outputs = function(*args, **kwargs)
         return graph.replay, outputs
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)  # only one, since cuBLAS keeps a workspace for each
 
 
 def _described(leaf: Any) -> Hashable:

@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, lru_cache
-from itertools import combinations, pairwise
+from dataclasses import replace
+from functools import cache
+from itertools import pairwise
 from typing import Any
 
-import cv2
 import numpy as np
 
-from fisheye3r_ros.geometry.grids import shrunk, to_grid
-from fisheye3r_ros.geometry.lens import Equirectangular, Lens, fit_lens
-from fisheye3r_ros.geometry.transforms import compose, invert, length, nearest_rotation
+from fisheye3r_ros.geometry.lens import Lens, fit_lens
+from fisheye3r_ros.geometry.transforms import length
 from fisheye3r_ros.models.memory import identity
 from fisheye3r_ros.models.model import Model
 from fisheye3r_ros.models.prediction import Prediction, Predictor
-from fisheye3r_ros.models.preprocess import as_rgb, mean_aspect, per_image, resample
+from fisheye3r_ros.models.preprocess import as_rgb, mean_aspect, per_image
 from fisheye3r_ros.models.readers import Kind
 from fisheye3r_ros.models.view_layout import Layout, plan_views
+from fisheye3r_ros.models.view_warps import cut_views, lift_views
 
-AGREEMENT = np.radians(15)  # views that put the camera further than this from the others' answer are left out
-MIN_OVERLAP = 20  # cells
 LENS_DRIFT = np.radians(0.5)  # a frame is not cut again for a lens that has changed by less
 
 
@@ -152,96 +149,3 @@ def through_views(
     for index, layout in layouts.items():
         parts[index] = lift_views(parts[index], lenses[index], layout)
     return Prediction.joined(parts), layouts
-
-
-def cut_views(image: np.ndarray, lens: Lens, layout: Layout) -> list[np.ndarray]:
-    """What each pinhole of the layout sees of a fisheye image. It is black where the fisheye sees nothing."""
-    size, maps = _cutting(lens, layout)
-    source = resample(image, size[1], size[0])
-    border = cv2.BORDER_REPLICATE if isinstance(lens, Equirectangular) else cv2.BORDER_CONSTANT
-    return [cv2.remap(source, where[..., 0], where[..., 1], cv2.INTER_LINEAR, borderMode=border) for where in maps]
-
-
-def lift_views(views: Prediction, lens: Lens, layout: Layout) -> Prediction:
-    """The one fisheye frame that a layout's views were cut from. Range, unlike z, is the same in all their frames."""
-    pose = _consensus(views.poses @ invert(layout.fisheye_from_view))[None]
-    if not views.depth[-1].size:  # only the pose was wanted
-        return replace(views[-1:], poses=pose, is_fisheye=np.array([True]), signatures=[])
-    lifting = _lifting(lens, layout, views.depth[0].shape)
-    log_depth, confidence, valid, border = _on_fisheye_grid(views, lifting)
-    weights = border * confidence * valid
-    log_depth += _log_scales(log_depth, weights > 0)[:, None, None]
-
-    total = weights.sum(0)
-    shares = weights / np.where(total > 0, total, 1)
-    return Prediction(
-        poses=pose,
-        rays=[lifting.rays.copy()],
-        depth=[np.exp((shares * log_depth).sum(0))],
-        confidence=[(shares * confidence).sum(0).clip(min=1)],
-        valid=[(border * valid).sum(0) > 0.5 * border.sum(0)],
-        is_fisheye=np.array([True]),
-    )
-
-
-@dataclass(frozen=True)
-class _Lifting:
-    rays: np.ndarray  # (h, w, 3) of the fisheye grid
-    cells: np.ndarray  # (views, h, w, 2) where each lies in each view's grid
-    border: np.ndarray  # (views, h, w) from 1 in a view's middle to 0 at its edge and beyond
-
-
-@lru_cache(maxsize=8)
-def _cutting(lens: Lens, layout: Layout) -> tuple[tuple[int, int], list[np.ndarray]]:
-    """A size for the fisheye image at which sampling does not alias, and where the views' pixels lie in it."""
-    size = shrunk(
-        (lens.width, lens.height), int(lens.width * lens.height * (1.5 * layout.pinhole.fx / lens.focal) ** 2)
-    )
-    rays = layout.pinhole.rays()
-    maps = [lens.resized(*size).project(rays @ turn[:3, :3].T) for turn in layout.fisheye_from_view]
-    return size, [np.nan_to_num(where, nan=-2).astype(np.float32) for where in maps]
-
-
-@lru_cache(maxsize=8)
-def _lifting(lens: Lens, layout: Layout, view_shape: tuple[int, int]) -> _Lifting:
-    turns, size = layout.fisheye_from_view[:, :3, :3], (layout.pinhole.width, layout.pinhole.height)
-    columns, rows = shrunk((lens.width, lens.height), int(view_shape[0] * view_shape[1] * len(turns) ** 0.5))
-    rays = lens.rays(rows, columns)
-    pixels = np.nan_to_num(layout.pinhole.project(rays @ turns[:, None]), nan=-1)
-    border = (1 - abs(2 * (pixels + 0.5) / size - 1)).clip(min=0).prod(-1)
-    rays = np.where(np.isfinite(rays), rays, (0, 0, 1))
-    return _Lifting(*(x.astype(np.float32) for x in (rays, to_grid(pixels, size, view_shape), border)))
-
-
-def _on_fisheye_grid(views: Prediction, lifting: _Lifting) -> tuple[np.ndarray, ...]:
-    """Each view's log range, confidence, validity and border weight, all (views, h, w)."""
-    layers = []
-    for depth, confidence, valid, cells in zip(views.depth, views.confidence, views.valid, lifting.cells, strict=True):
-        fields = np.dstack([np.log(np.where(valid, depth, 1)), np.where(valid, confidence, 1), valid]).astype(
-            np.float32
-        )
-        layers.append(
-            cv2.remap(fields, cells[..., 0], cells[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-        )
-    log_depth, confidence, valid_share = np.moveaxis(np.array(layers), -1, 0)
-    return log_depth, confidence, valid_share > 0.999, lifting.border
-
-
-def _log_scales(log_depth: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """What to add to each view's log range for the overlaps to agree. Its mean is zero: the scene keeps its scale."""
-    count = len(log_depth)
-    rows, gaps = [np.zeros(count)], [0.0]
-    for a, b in combinations(range(count), 2):
-        if (overlap := known[a] & known[b]).sum() >= MIN_OVERLAP:
-            weight = np.sqrt(overlap.mean())
-            rows.append(weight * (np.eye(count)[a] - np.eye(count)[b]))
-            gaps.append(weight * np.median(log_depth[b][overlap] - log_depth[a][overlap]))
-    return np.linalg.lstsq(np.array(rows), np.array(gaps), rcond=None)[0]  # the solution of least norm
-
-
-def _consensus(poses: np.ndarray) -> np.ndarray:
-    """One pose from each view's opinion of it."""
-    rotations = poses[:, :3, :3]
-    angles = np.arccos(((np.einsum("aij,bij->ab", rotations, rotations) - 1) / 2).clip(-1, 1))
-    agreed = angles[angles.sum(1).argmin()] < AGREEMENT
-    return compose(nearest_rotation(rotations[agreed].sum(0)), poses[agreed, :3, 3].mean(0))

@@ -30,34 +30,42 @@ from fisheye3r_ros.models.preprocess import resample
 from fisheye3r_ros.samples import load_sample
 
 WIDTH, HEIGHT = 640, 360
+CAMERAS = 3
+FULL_WINDOW = CAMERAS * MappingConfig().window
 
 
 class Understudy:
-    """A `Predictor` that runs and times another, and answers from a script."""
+    """A `Predictor` that runs and times another, and answers from a script if it has one.
+
+    A map begins with a few short windows. They are not timed, and the newest frames of the last are the warm-up.
+    """
 
     def __init__(self, predictor: Predictor, script: Sequence[Prediction] = ()) -> None:
         self.name, self.tokens, self.device, self.warnings = predictor.name, None, predictor.device, list[str]()
         self.fisheye_probability, self.signature = predictor.fisheye_probability, predictor.signature
-        self.predictions: list[Prediction] = []
+        self.answers: list[Prediction] = []
         self.timings: list[Timing] = []
         self._predictor, self._script = predictor, script
 
     def __call__(self, images: Sequence[np.ndarray], **hints: Any) -> Prediction:
-        self.timings.append(timed(lambda: self.predictions.append(self._predictor(images, **hints))))
+        turn, is_timed = len(self.answers), bool(self.timings) or len(images) == FULL_WINDOW
         if not self._script:
-            return self.predictions[-1]
-        self.predictions.clear()
-        turn = len(self.timings) - 1
-        if turn >= len(self._script) or len(self._script[turn].poses) != len(images):
+            timing = timed(lambda: self.answers.append(self._predictor(images, **hints)))
+            self.timings += [timing] * is_timed
+            return self.answers[-1]
+        sizes = [len(prediction.poses) for prediction in self._script[turn : turn + 2]]
+        if sizes[:1] != [len(images)]:
             raise Fisheye3RError("the mapper asked for other windows than those that were recorded")
-        return self._script[turn]
+        if is_timed:
+            self.timings.append(timed(partial(self._predictor, images, **hints)))
+        elif sizes[1:] == [FULL_WINDOW]:
+            self._predictor(images[-CAMERAS:], fisheye=hints["fisheye"][-CAMERAS:], lenses=hints["lenses"][-CAMERAS:])
+        self.answers.append(self._script[turn])
+        return self.answers[-1]
 
 
 @dataclass
 class Play:
-    """Of the instants after the first window, which is one keyframe and has nothing to share."""
-
-    keyframes: int = 0
     tracking: list[float] = field(default_factory=list)  # seconds for each instant that ran no window
     mapping: list[float] = field(default_factory=list)  # and for each that did, cloud included
 
@@ -71,7 +79,7 @@ def with_virtual_views(config: ModelConfig, repeats: int) -> Iterator[Figure]:
 
 
 def stream(model: Model, windows: int) -> Iterator[Figure]:
-    """A GPU plays the whole drive, after a play to warm up. A CPU plays so many windows, after the first."""
+    """A GPU plays the whole drive, after a play to warm up. A CPU plays so many full windows."""
     drive, on_gpu = load_sample("drive"), model.network.device.type == "cuda"
     instants = [
         Instant(tuple(replace(frame, image=resample(frame.image, HEIGHT, WIDTH)) for frame in instant.frames))
@@ -83,13 +91,14 @@ def stream(model: Model, windows: int) -> Iterator[Figure]:
         for camera, lens in drive.lenses.items():
             mapper.calibrate(camera, lens.resized(WIDTH, HEIGHT), drive.mounts[camera])
         for instant in instants:
-            before = len(predictor.timings)
+            before = len(predictor.answers)
             seconds = timed(partial(mapper.add, instant)).seconds
-            if before and len(predictor.timings) == before:
+            if len(predictor.answers) == before:
                 played.tracking.append(seconds)
-            elif before:
+            elif predictor.timings:
                 played.mapping.append(seconds + timed(mapper.cloud).seconds)
-                played.keyframes = len(mapper.path(instant.frames[0].camera)) - 1
+            else:
+                played.tracking.clear()
             if len(played.mapping) == windows and not on_gpu:
                 break
         return played
@@ -98,17 +107,17 @@ def stream(model: Model, windows: int) -> Iterator[Figure]:
     prompter = Understudy(load_backbone(ModelConfig("compact", device=model.device)))
     play(prompter)
     rows, columns = (side // model.network.output_stride for side in model.network.input_size(WIDTH / HEIGHT))
-    script = [_enlarged(prediction, rows, columns) for prediction in prompter.predictions]
+    script = [_enlarged(prediction, rows, columns) for prediction in prompter.answers]
     if on_gpu:
         play(Understudy(as_predictor(model), script))
     played = play(predictor := Understudy(as_predictor(model), script))
 
-    views = mean(len(prediction.poses) for prediction in script[1:])
-    network = Timing(*map(mean, zip(*predictor.timings[1:], strict=True)))
-    yield from network.figures(f"network, a window of {views:.3g} frames")
-    yield Figure("keyframe instants, tracking included", played.keyframes / sum(played.tracking + played.mapping), "/s")
-    if played.tracking:
-        yield Figure("poses of the rig, by the tracker alone", 1 / mean(played.tracking), "/s")
+    sizes = [len(prediction.poses) for prediction in script[-len(predictor.timings) :]]
+    keyframes = sum(size / CAMERAS - 1 for size in sizes)
+    network = Timing(*map(mean, zip(*predictor.timings, strict=True)))
+    yield from network.figures(f"network, a window of {mean(sizes):.3g} frames")
+    yield Figure("keyframe instants, tracking included", keyframes / sum(played.tracking + played.mapping), "/s")
+    yield Figure("poses of the rig, by the tracker alone", 1 / mean(played.tracking), "/s")
 
 
 def _enlarged(prediction: Prediction, rows: int, columns: int) -> Prediction:
