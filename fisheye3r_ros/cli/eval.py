@@ -7,8 +7,8 @@ import typer
 
 from fisheye3r_ros.cli.map import flag
 from fisheye3r_ros.config import Distillation, load_over, settings
-from fisheye3r_ros.jobs.evaluate.plan import EXPERIMENTS, Plan, named_files
-from fisheye3r_ros.models.registry import BACKBONE_HELP
+from fisheye3r_ros.jobs.evaluate.plan import EXPERIMENTS, SWITCHES, Plan, named_files
+from fisheye3r_ros.models.registry import BACKBONE_HELP, GENCEPTION
 
 
 def eval_command(
@@ -17,7 +17,10 @@ def eval_command(
     ],
     folder: Annotated[Path, typer.Option("--out", metavar="DIR", help="For each experiment's table, JSON and plot.")],
     experiments: Annotated[
-        str, typer.Option(metavar="A,B", help=f"Any of {', '.join(EXPERIMENTS)}, or all.")
+        str,
+        typer.Option(
+            metavar="A,B", help=f"Any of {', '.join(EXPERIMENTS)}, or all. For genception: {', '.join(SWITCHES)}."
+        ),
     ] = "accuracy",
     backbone: Annotated[str | None, typer.Option(metavar="NAME", help=f"{BACKBONE_HELP}.")] = None,
     weights: Annotated[str | None, flag("weights", "PATH")] = None,
@@ -43,11 +46,16 @@ def eval_command(
     given = {name: value for name, value in locals().items() if name in settings(Distillation)}
     chosen = load_over(Distillation(), config, **given, inputs=train or [], image_topics=cameras, minutes=0)
     names = [name.strip().lower() for name in experiments.split(",") if name.strip()]
-    plan = Plan(scored, folder, names, named_files(compare or ()), instants, windows, replace)
+    choices = SWITCHES if chosen.model.backbone == GENCEPTION else EXPERIMENTS
+    plan = Plan(scored, folder, names, named_files(compare or ()), instants, windows, replace, tuple(choices))
     plan.check(chosen.distill.inputs)
 
     from fisheye3r_ros.cli.console import say, show_log
-    from fisheye3r_ros.jobs.evaluate.run import evaluate
+
+    if choices is SWITCHES:
+        from fisheye3r_ros.jobs.evaluate.genception import evaluate
+    else:
+        from fisheye3r_ros.jobs.evaluate.run import evaluate
 
     show_log()
     for name, result in evaluate(plan, chosen):

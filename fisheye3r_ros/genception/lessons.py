@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -18,8 +17,6 @@ from fisheye3r_ros.genception import prompts
 from fisheye3r_ros.genception.clips import Clip
 from fisheye3r_ros.genception.pipeline import TIMESTEPS, Pipeline
 from fisheye3r_ros.genception.tasks import TASKS, keypoint_targets
-
-logger = logging.getLogger(__name__)
 
 PIXELS_AT_ONCE = 130_000
 VARIETY = 2.5  # a task with a share s of the lessons is encoded for this times s of the clips
@@ -120,10 +117,11 @@ class Course:
     batch: int
     seed: int = 0
     bridge: bool = False
+    even: bool = False  # the tasks have equal shares, and not a generalist's
 
     def __getitem__(self, index: int) -> Lesson:
         rng, pools = np.random.default_rng([self.seed, index]), list(self.examples.values())
-        shares = np.array([TASKS[name].share for name in self.examples])
+        shares = np.array([1 if self.even else TASKS[name].share for name in self.examples])
         tasks = rng.choice(len(pools), self.batch, p=shares / shares.sum())
         chosen = [pools[task][rng.integers(len(pools[task]))] for task in tasks]
 

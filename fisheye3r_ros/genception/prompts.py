@@ -6,7 +6,7 @@ import hashlib
 import html
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -56,12 +56,13 @@ class Prompts:
         kept = [text for text in new if text.endswith(".npy") or text in self]
         self.known |= {text: read_embedding(self._file(text), self._card) for text in kept}
         if unseen := [text for text in new if text not in kept]:
-            for text, embedding in zip(unseen, embed(self._card, unseen), strict=True):
-                self.known[text], file = embedding, self._file(text)
+            encoder = TextEncoder(self._card, unseen[0])
+            for text in unseen:
+                self.known[text], file = encoder(text), self._file(text)
                 with suppress(OSError):  # with a read-only home it is made at every start
                     file.parent.mkdir(parents=True, exist_ok=True)
                     with atomically(file) as partial:
-                        np.save(partial, embedding.numpy())
+                        np.save(partial, self.known[text].numpy())
 
     def _file(self, text: str) -> Path:
         if text.endswith(".npy"):
@@ -80,28 +81,31 @@ def read_embedding(file: Path, card: Card) -> Tensor:
     return torch.from_numpy(embedding)
 
 
-def embed(card: Card, texts: Sequence[str]) -> Tensor:
-    """As Wan does it: padded to a fixed length, with zeros where there is no word."""
-    require("transformers")
-    from transformers import AutoModelForTextEncoding, AutoTokenizer
+class TextEncoder:
+    def __init__(self, card: Card, wanted_for: str) -> None:
+        require("transformers")
+        from transformers import AutoModelForTextEncoding, AutoTokenizer
 
-    logger.warning("Loading the text encoder %s, once, for the prompt '%s'", card.text_encoder, texts[0])
-    folders = ("tokenizer", "text_encoder") if card.text_in_subfolders else ("", "")
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(card.text_encoder, subfolder=folders[0])
-        encoder = AutoModelForTextEncoding.from_pretrained(card.text_encoder, subfolder=folders[1], dtype="bfloat16")
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise Fisheye3RError(
-            f"the prompt '{texts[0]}' needs the text encoder {card.text_encoder}, which cannot be loaded ({cause}): "
-            "connect once, or give the prompt's embedding as a .npy file"
-        ) from error
-    words = tokenizer(list(texts), padding="max_length", max_length=card.prompt_length, return_tensors="np")
-    if long := [text for text, ids in zip(texts, words.input_ids, strict=True) if len(ids) > card.prompt_length]:
-        raise Fisheye3RError(f"the prompt '{long[0]}' is over this model's {card.prompt_length} tokens: shorten it")
-    with torch.no_grad():
-        pairs = zip(torch.tensor(words.input_ids), torch.tensor(words.attention_mask), strict=True)
-        return torch.stack([encoder(ids[None], mask[None])[0][0].float() * mask[:, None] for ids, mask in pairs])
+        name, self._length = card.text_encoder, card.prompt_length
+        folders = ("tokenizer", "text_encoder") if card.text_in_subfolders else ("", "")
+        logger.warning("Loading the text encoder %s for the prompt '%s'", name, wanted_for)
+        try:
+            self._tokenizer = AutoTokenizer.from_pretrained(name, subfolder=folders[0])
+            self.network = AutoModelForTextEncoding.from_pretrained(name, subfolder=folders[1], dtype=torch.bfloat16)
+        except (OSError, ValueError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise Fisheye3RError(
+                f"the prompt '{wanted_for}' needs the text encoder {name}, which cannot be loaded ({cause}): "
+                "connect once, or give the prompt's embedding as a .npy file"
+            ) from error
+
+    @torch.no_grad()
+    def __call__(self, text: str) -> Tensor:
+        """As Wan does it: padded to a fixed length, with zeros where there is no word."""
+        words = self._tokenizer([text], padding="max_length", max_length=self._length, return_tensors="pt")
+        if words.input_ids.shape[1] > self._length:
+            raise Fisheye3RError(f"the prompt '{text}' is over this model's {self._length} tokens: shorten it")
+        return self.network(words.input_ids, words.attention_mask)[0][0].float() * words.attention_mask.T
 
 
 def _cleaned(text: str) -> str:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryFile
 
 from fisheye3r_ros.errors import Fisheye3RError
+
+logger = logging.getLogger(__name__)
 
 FISHEYE, MIXED, DEPTH = "a fisheye camera", "both types of camera in one input", "a fisheye camera with depth"
 TOKENS, TRAINING = "fisheye tokens (--tokens)", "input to learn from (--train)"
@@ -31,6 +34,16 @@ EXPERIMENTS = {
     "k": Experiment("ablations:token_counts", (FISHEYE, TRAINING)),
     "l0": Experiment("ablations:first_layers", (FISHEYE, TRAINING)),
 }
+# GenCeption has experiments of its own. Each needs these labels.
+SWITCHES = {
+    "accuracy": (),
+    "ceiling": (),
+    "layout": ("poses", TRAINING),
+    "heatmaps": ("depth", "keypoints", TRAINING),
+    "steps": ("depth", TRAINING),
+    "decoder": ("depth", TRAINING),
+    "readonly": ("depth", "keypoints", TRAINING),
+}
 
 
 @dataclass(frozen=True)
@@ -42,17 +55,29 @@ class Plan:
     instants: int = 4  # in a window
     windows: int = 8  # of each input
     overwrite: bool = False
+    choices: Sequence[str] = tuple(EXPERIMENTS)
 
     @property
     def names(self) -> list[str]:
-        return list(EXPERIMENTS if "all" in self.experiments else dict.fromkeys(self.experiments))
+        return list(self.choices if "all" in self.experiments else dict.fromkeys(self.experiments))
+
+    def admits(self, name: str, needs: Sequence[str], at_hand: Collection[str]) -> bool:
+        if missing := [need for need in needs if need not in at_hand]:
+            self.leave_out(name, " and ".join(missing))
+        return not missing
+
+    def leave_out(self, name: str, need: str) -> None:
+        """An error if it was asked for by name."""
+        if name in self.experiments:
+            raise Fisheye3RError(f"The experiment {name} needs {need}.")
+        logger.warning("Leaving out %s, which needs %s.", name, need)
 
     def check(self, training: Sequence[str]) -> None:
         from fisheye3r_ros.formats.output_folder import writing_to  # `--help` does not wait for NumPy
 
         for name in self.experiments or [""]:
-            if name not in (*EXPERIMENTS, "all"):
-                raise Fisheye3RError(f"There is no experiment '{name}'. Choose from: {', '.join(EXPERIMENTS)}, all.")
+            if name not in (*self.choices, "all"):
+                raise Fisheye3RError(f"There is no experiment '{name}'. Choose from: {', '.join(self.choices)}, all.")
         for path in (Path(name).expanduser() for name in training):
             if not path.exists():
                 raise Fisheye3RError(f"{path} does not exist. Give a recording to learn from.")

@@ -9,7 +9,6 @@ from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
 
 from fisheye3r_ros.config import Distillation
-from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.jobs.choose_model import choose_model
 from fisheye3r_ros.jobs.evaluate.bench import Bench, UnfitInputError
 from fisheye3r_ros.jobs.evaluate.plan import DEPTH, EXPERIMENTS, FISHEYE, MIXED, TOKENS, TRAINING, Plan
@@ -52,7 +51,7 @@ def evaluate(plan: Plan, config: Distillation) -> Iterator[tuple[str, Result]]:
             try:
                 result = resolve_name(f"{__package__}.{EXPERIMENTS[name].function}")(bench)
             except UnfitInputError as error:
-                _leave_out(plan, name, str(error))
+                plan.leave_out(name, str(error))
                 continue
             result.write(plan.out / name, {"experiment": name, **about})
             yield name, result
@@ -75,17 +74,5 @@ def _possible(plan: Plan, bench: Bench) -> list[str]:
         TOKENS: bench.given.tokens and Kind.FISHEYE in bench.given.tokens.kinds,
         TRAINING: bench.school,
     }
-    names = []
-    for name in plan.names:
-        if missing := [need for need in EXPERIMENTS[name].needs if not at_hand[need]]:
-            _leave_out(plan, name, " and ".join(missing))
-        else:
-            names.append(name)
-    return names
-
-
-def _leave_out(plan: Plan, name: str, need: str) -> None:
-    """An error if it was asked for by name."""
-    if name in plan.experiments:
-        raise Fisheye3RError(f"The experiment {name} needs {need}.")
-    logger.warning("Leaving out %s, which needs %s.", name, need)
+    met = [need for need, there in at_hand.items() if there]
+    return [name for name in plan.names if plan.admits(name, EXPERIMENTS[name].needs, met)]
