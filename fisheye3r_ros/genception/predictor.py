@@ -24,7 +24,7 @@ from fisheye3r_ros.models.prediction import Prediction, Predictor
 from fisheye3r_ros.models.preprocess import as_rgb, per_image
 from fisheye3r_ros.models.registry import GENCEPTION
 from fisheye3r_ros.models.view_layout import Layout, plan_views
-from fisheye3r_ros.models.virtual_views import cut_views, lift_views
+from fisheye3r_ros.models.view_warps import cut_views, lift_views
 
 SKY = 0.75 * codecs.FARTHEST  # where the walk turns to white
 

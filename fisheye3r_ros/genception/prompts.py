@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 # The first three are the authors' words. They have not published the others, which are ours.
 DEPTH, NORMALS, RAYMAP, SWAPPED, FOREGROUND, SURFACE, KEYPOINTS = (
     f"Input: RGB. Output: {output}."
-    for output in ("Depth", "Normals", "Raymap", "Swapped Raymap", "Foreground", "DensePose", "Keypoints")
+    for output in ("Depth", "Normals", "Raymap", "Swapped Raymap", "Foreground", "Body Surface", "Keypoints")
 )
 
 

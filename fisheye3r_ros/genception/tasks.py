@@ -155,12 +155,12 @@ def _mean(values: np.ndarray) -> float:
 
 
 TASKS = {
-    "depth": Task("depth", 0.42, _depth, _depth_errors),
-    "normals": Task("normals", 0.12, _normals, _normal_errors),
-    "raymap": Task("poses", 0.07, partial(_raymap, swapped=False), partial(_raymap_errors, swapped=False)),
-    "swapped": Task("poses", 0.07, partial(_raymap, swapped=True), partial(_raymap_errors, swapped=True)),
-    "foreground": Task("instances", 0.08, _foreground, partial(_overlap, truth=_foreground)),
-    "referring": Task("phrases", 0.08, _referring, partial(_overlap, truth=_referring)),
+    "depth": Task("depth", 0.5, _depth, _depth_errors),
+    "normals": Task("normals", 0.1, _normals, _normal_errors),
+    "raymap": Task("poses", 0.05, partial(_raymap, swapped=False), partial(_raymap_errors, swapped=False)),
+    "swapped": Task("poses", 0.05, partial(_raymap, swapped=True), partial(_raymap_errors, swapped=True)),
+    "foreground": Task("instances", 0.07, _foreground, partial(_overlap, truth=_foreground)),
+    "referring": Task("phrases", 0.07, _referring, partial(_overlap, truth=_referring)),
     "surface": Task("surface", 0.04, _surface, _surface_errors),
     "heatmaps": Task("keypoints", 0.06, _heatmaps, _heatmap_errors),
     "keypoints": Task("keypoints", 0.06),
