@@ -28,18 +28,26 @@ def test_each_pixel_shows_the_direction_of_its_ray(seed):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_the_labels_of_a_view_say_where_the_sky_is(seed):
+def test_the_labels_of_a_view_say_where_the_sky_is(seed, monkeypatch):
+    monkeypatch.setattr(photographs.sensor, "develop", lambda light, _: light)  # glare would blur the answer
     panorama = np.zeros((256, 512, 3), np.uint8)
     panorama[:128] = 255
-    torch.manual_seed(seed)
     view = photographs.view_of(panorama, np.random.default_rng(seed), (98, 126), fisheye=seed % 2)
     assert view.image.shape == (3, 98, 126)
     assert view.lens.is_fisheye == seed % 2
     assert np.linalg.det(view.level_from_camera) == pytest.approx(1)
-    lens = torch.tensor([view.lens], dtype=torch.float32)
-    down = lens_rays(lens, 98, 126)[0].numpy() @ view.level_from_camera[1]
-    clear = (photographs.sensor.coverage(lens, 98, 126)[0][0, 0].numpy() == 1) & (np.abs(down) > 0.06)
-    assert ((view.image.mean(0).numpy() > 0.6) == (down < 0))[clear].mean() > 0.98
+    down = lens_rays(torch.tensor(view.lens, dtype=torch.float32), 98, 126).numpy() @ view.level_from_camera[1]
+    assert ((view.image.mean(0).numpy() > 0.5) == (down < 0))[np.abs(down) > 0.06].all()
+
+
+def test_both_types_of_camera_look_the_same_way_and_a_wide_one_is_wide():
+    for seed in range(5):
+        plain, bent = (
+            photographs.view_of(compass(32), np.random.default_rng(seed), (28, 42), fisheye, wide=True)
+            for fisheye in (False, True)
+        )
+        np.testing.assert_array_equal(plain.level_from_camera, bent.level_from_camera)
+        assert 85 <= 2 * np.degrees(np.arctan(plain.lens.half_width / plain.lens.fx)) <= 125
 
 
 def test_a_folder_adds_panoramas_and_replaces_those_of_the_same_name(tmp_path):

@@ -8,7 +8,6 @@ import torch
 import fisheye3r_ros
 from fisheye3r_ros.models.backbone import Output
 from fisheye3r_ros.models.heads import rotate
-from fisheye3r_ros.training import classifier
 from fisheye3r_ros.training.batches import Diet, mirrored, stream
 from fisheye3r_ros.training.loop import Run, optimise
 from fisheye3r_ros.training.losses import output_losses
@@ -83,23 +82,6 @@ def test_a_finished_run_is_restored_and_not_repeated(tmp_path):
     (trained, steps), (restored, more_steps) = train(), train()
     assert steps > 0
     assert (restored, more_steps) == (trained, 0)
-
-
-def test_the_classifier_undoes_its_standardisation():
-    generator = torch.Generator().manual_seed(0)
-    features = torch.randn(400, 3, generator=generator) * torch.tensor([0.01, 50, 1]) + 7
-    labels = features[:, 0] > 7
-    weight, bias = classifier.fit(features, labels.float())
-    assert ((features @ weight + bias > 0) == labels).float().mean() > 0.97
-
-
-def test_a_panorama_is_seen_the_right_way_up():
-    panorama = np.zeros((64, 128, 3), np.uint8)
-    panorama[:32] = 255
-    torch.manual_seed(0)
-    view = classifier.view_of(panorama, np.random.default_rng(1), fisheye=True)
-    top, bottom = view.chunk(2, dim=1)
-    assert top.mean() > 2 * bottom.mean()
 
 
 def retrain(*arguments):

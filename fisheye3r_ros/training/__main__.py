@@ -9,10 +9,10 @@ import typer
 
 from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.models.precision import choose_device
-from fisheye3r_ros.training import recipes
+from fisheye3r_ros.training import pairs, recipes
 from fisheye3r_ros.training.classifier import train_classifier
 from fisheye3r_ros.training.loop import Run
-from fisheye3r_ros.training.photographs import read_panoramas
+from fisheye3r_ros.training.photographs import read_panoramas, read_photographs
 from fisheye3r_ros.training.stock import fill
 
 app = typer.Typer(help="Retrain the compact backbone. Run a command again to resume it.", add_completion=False)
@@ -66,11 +66,14 @@ def together(
 @app.command()
 def classifier(
     out: Folder = Path("out/compact"),
-    views: Annotated[int, typer.Option(min=12, help="The number of images to fit to.")] = 7200,
+    views: Annotated[int, typer.Option(min=12, help="The number of real views to make.")] = 4400,
+    panoramas: Panoramas = None,
+    photographs: Annotated[Path | None, typer.Option(help="A folder of ordinary photographs, likewise.")] = None,
     device: Device = "auto",
 ) -> None:
-    """Fit the camera-type classifier of the tokens in the folder."""
-    train_classifier(out / recipes.TOKENS_FILE, views, choose_device(device))
+    """Fit the camera-type classifier of the tokens in the folder, to real views and to the stock."""
+    sources = pairs.of_panoramas(read_panoramas(panoramas)), pairs.of_photographs(read_photographs(photographs))
+    train_classifier(out / recipes.TOKENS_FILE, sources, views, out / recipes.STOCK, choose_device(device))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,8 @@ from fisheye3r_ros.training.cameras import RandomLens, lens_rays, random_lens
 
 ASSETS = Path(__file__).parent / "assets"
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
-MAX_ROWS = 640  # of a panorama: with more, a fisheye's view of it would alias
+MAX_ROWS = MAX_SIDE = 640  # of a panorama and of a photograph: views of larger ones would alias
+WIDE_FIELDS = (85, 125)  # degrees across
 
 Size = tuple[int, int]  # height and width
 
@@ -31,17 +32,21 @@ class View(NamedTuple):
     level_from_camera: np.ndarray  # (3, 3), into a frame with y down: row 1 is gravity as the camera sees it
 
 
-def _pictures(folder: Path) -> dict[str, Path]:
-    paths = {path.stem: path for path in sorted(folder.glob("*")) if path.suffix.lower() in SUFFIXES}
-    if not paths:
-        raise Fisheye3RError(f"{folder} holds no pictures ({', '.join(SUFFIXES)})")
-    return paths
+def _pictures(bundled: str, more: Path | None) -> list[Path]:
+    """Those in the folder `more` replace bundled ones of the same name."""
+    paths = {}
+    for folder in filter(None, (ASSETS / bundled, more)):
+        found = {path.stem: path for path in sorted(folder.glob("*")) if path.suffix.lower() in SUFFIXES}
+        if not found:
+            raise Fisheye3RError(f"{folder} holds no pictures ({', '.join(SUFFIXES)})")
+        paths |= found
+    return list(paths.values())
 
 
 def read_panoramas(more: Path | None = None) -> list[np.ndarray]:
-    """The bundled panoramas and those in a folder, which replace bundled ones of the same name. All must be level."""
+    """The bundled panoramas and those in a folder. All must be level."""
     panoramas = []
-    for path in (_pictures(ASSETS / "panoramas") | (_pictures(more) if more else {})).values():
+    for path in _pictures("panoramas", more):
         image = read_image(path)
         rows, columns = image.shape[:2]
         if abs(columns - 2 * rows) > 2:
@@ -51,8 +56,13 @@ def read_panoramas(more: Path | None = None) -> list[np.ndarray]:
     return panoramas
 
 
-def read_photographs() -> list[np.ndarray]:
-    return [read_image(path) for path in _pictures(ASSETS / "photographs").values()]
+def read_photographs(more: Path | None = None) -> list[np.ndarray]:
+    """The bundled photographs and those in a folder. All must be perspective."""
+    photographs = []
+    for image in map(read_image, _pictures("photographs", more)):
+        scale = min(1, MAX_SIDE / max(image.shape))
+        photographs.append(resample(image, *(math.ceil(scale * side) for side in image.shape[:2])))
+    return photographs
 
 
 def random_attitude(rng: Generator) -> np.ndarray:
@@ -72,19 +82,23 @@ def look(panorama: np.ndarray, lens: RandomLens, level_from_camera: np.ndarray, 
     return resample(cv2.remap(panorama, u.numpy(), v.numpy(), cv2.INTER_CUBIC, borderMode=cv2.BORDER_WRAP), *size)
 
 
-def view_of(panorama: np.ndarray, rng: Generator, size: Size, fisheye: bool) -> View:
-    """A random camera's picture of a panorama or of its mirror image, with its labels."""
+def view_of(panorama: np.ndarray, rng: Generator, size: Size, fisheye: bool, wide: bool = False) -> View:
+    """A random camera's picture of a panorama or of its mirror image, with its labels.
+
+    From equal states of `rng`, both types of camera look the same way. With `wide`, the perspective one is wide-angle.
+    """
     height, width = size
-    lens = pinhole = random_lens(rng, width / height, fisheye=False)._replace(circle=9)
-    if fisheye:
-        lens = random_lens(rng, width / height, fisheye=True)
-    attitude = random_attitude(rng)
-    mirror = np.diag([rng.choice([-1, 1]), 1, 1])
+    attitude, mirror = random_attitude(rng), np.diag([rng.choice([-1, 1]), 1, 1])
+    pinhole = random_lens(rng, width / height, fisheye=False)._replace(circle=9)
+    if wide:
+        focal = max(pinhole.half_width, pinhole.half_height) / math.tan(math.radians(rng.uniform(*WIDE_FIELDS) / 2))
+        pinhole = pinhole._replace(fx=focal, fy=focal, distortion=0)
+    lens = random_lens(rng, width / height, fisheye=True) if fisheye else pinhole
     seen = look(panorama, lens, mirror @ attitude, size)
     # A narrow view of a small panorama is soft. Both types lose the same detail, or softness would give the type away.
     detail = min(1, 1.3 * len(panorama) / math.pi / (pinhole.fx * math.hypot(height, width) / 2))
     seen = resample(resample(seen, round(height * detail), round(width * detail)), height, width)
-    return View(develop(seen, lens), lens, attitude)
+    return View(_develop(seen, lens), lens, attitude)
 
 
 def crop_of(photograph: np.ndarray, rng: Generator, size: Size, fisheye: bool) -> Tensor:
@@ -100,9 +114,9 @@ def crop_of(photograph: np.ndarray, rng: Generator, size: Size, fisheye: bool) -
     pixels = room - 0.5 + rng.uniform(-1, 1, 2) * (room - scale * reach) + scale * plane * (rng.choice([-1, 1]), 1)
     u, v = np.moveaxis(pixels.astype(np.float32), -1, 0)
     seen = cv2.remap(photograph, u, v, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
-    return develop(resample(seen, height, width), lens)
+    return _develop(resample(seen, height, width), lens)
 
 
-def develop(image: np.ndarray, lens: RandomLens) -> Tensor:
+def _develop(image: np.ndarray, lens: RandomLens) -> Tensor:
     light = (torch.from_numpy(image).permute(2, 0, 1)[None].contiguous() / 255) ** 2.2
     return sensor.develop(light, torch.tensor([lens], dtype=torch.float32))[0]

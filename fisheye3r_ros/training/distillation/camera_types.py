@@ -13,10 +13,12 @@ from fisheye3r_ros.models.backbone import Backbone
 from fisheye3r_ros.models.readers import Kind
 from fisheye3r_ros.models.tokens import Tokens
 from fisheye3r_ros.models.view_layout import plan_views
-from fisheye3r_ros.models.virtual_views import cut_views
-from fisheye3r_ros.training.classifier import crop_of, fit, real_views, view_of
+from fisheye3r_ros.models.view_warps import cut_views
+from fisheye3r_ros.training import pairs
+from fisheye3r_ros.training.classifier import fit
 from fisheye3r_ros.training.distillation.clips import Clip, Keyframe
 from fisheye3r_ros.training.distillation.lessons import placed
+from fisheye3r_ros.training.photographs import read_panoramas, read_photographs
 
 OWN_FRAMES = 48  # of each type
 PHOTOGRAPHS = 432
@@ -69,7 +71,7 @@ def _pinholes(frames: Sequence[Keyframe]) -> Iterator[Example]:
 
 
 def _bundled() -> Iterator[Example]:
-    sources = real_views("panoramas", view_of), real_views("photographs", crop_of)
+    sources = pairs.of_panoramas(read_panoramas()), pairs.of_photographs(read_photographs())
     for image, fisheye in chain.from_iterable(zip(*sources, strict=True)):
         yield image.mul(255).byte().permute(1, 2, 0).contiguous().numpy(), fisheye
 
