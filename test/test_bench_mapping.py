@@ -24,9 +24,8 @@ def test_the_corridor_maps_to_its_own_size_and_speed():
     (segment,) = mapper.finish()
     path = [placement.map_from_camera[:3, 3] for placement in segment.placements if placement.camera == "camera0"]
     np.testing.assert_allclose(path[-1] - path[0], (1.75, 0, 0), atol=0.1)
-    assert np.median((abs(segment.cloud.points[:, 1:]) / (HALF_WIDTH, HALF_HEIGHT)).max(1)) == pytest.approx(
-        1, abs=0.06
-    )
+    reach = (abs(segment.cloud.points[:, 1:]) / (HALF_WIDTH, HALF_HEIGHT)).max(1)
+    assert np.median(reach) == pytest.approx(1, abs=0.06)
 
 
 def test_a_run_that_left_frames_out_gives_no_figure():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 from pathlib import Path
 from threading import Event
@@ -47,10 +48,16 @@ def show_log() -> None:
 
 
 def load_model(config: ModelConfig) -> Predictor:
-    from fisheye3r_ros.jobs.choose_model import load_predictor
-
     show_log()
-    return load_predictor(config)
+    # Torch makes a million objects that live for good. Searching them for garbage, now and at exit, takes a second.
+    gc.disable()
+    try:
+        from fisheye3r_ros.jobs.choose_model import load_predictor
+
+        return load_predictor(config)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def map_with_progress(job: MapJob, model: Predictor) -> None:

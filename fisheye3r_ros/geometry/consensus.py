@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fisheye3r_ros.geometry.transforms import fit_similarity, normalised
+from fisheye3r_ros.geometry.transforms import compose, normalised
 
 ROUGHLY = 0.087  # radians
 
@@ -18,6 +18,15 @@ def _triples(count: int, tries: int) -> np.ndarray:
     return np.random.default_rng(0).integers(count, size=(tries, 3))
 
 
+def _flattened(triangles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Axes, as columns, whose first two lie in each triangle's plane, and its corners there as complex numbers."""
+    sides = triangles[:, 1:] - triangles[:, :1]
+    first, normal = normalised(sides[:, 0]), normalised(np.cross(sides[:, 0], sides[:, 1]))
+    axes = np.stack([first, np.cross(normal, first), normal], -1)
+    corners = (triangles - triangles.mean(1, keepdims=True)) @ axes
+    return axes, corners[..., 0] + 1j * corners[..., 1]
+
+
 def relative_poses(source: np.ndarray, target: np.ndarray, best: int = 3) -> tuple[np.ndarray, float]:
     """Likely `target_from_source` poses, in the source's units, from matched points whose ranges are only rough.
 
@@ -25,8 +34,15 @@ def relative_poses(source: np.ndarray, target: np.ndarray, best: int = 3) -> tup
     the points that roughly fit.
     """
     triples = _triples(len(source), 1500)
-    scales, poses = fit_similarity(source[triples], target[triples])
-    poses[:, :3, 3] /= np.maximum(scales, 1e-9)[:, None]
+    (from_axes, before), (to_axes, after) = _flattened(source[triples]), _flattened(target[triples])
+    # Within the triangles' planes, the best turn and scale are one complex number.
+    gain = (before.conj() * after).sum(1) / ((abs(before) ** 2).sum(1) + 1e-30) + 1e-9
+    turned = (to_axes[..., 0] + 1j * to_axes[..., 1]) * (abs(gain) / gain)[:, None]
+    turns = np.stack([turned.real, turned.imag, to_axes[..., 2]], -1) @ from_axes.swapaxes(1, 2)
+    shifts = target[triples].mean(1) / abs(gain)[:, None] - np.einsum("pij,pj->pi", turns, source[triples].mean(1))
+    poses = compose(turns, shifts)[np.linalg.det(turns) > 0.99]  # a triple may hold one point twice
+    if not len(poses):
+        return poses, 0.0
     judges = slice(0, None, 1 + len(source) // 300)
     points = np.c_[source[judges], np.ones(len(source[judges]))].T.astype(np.float32)
     moved = (poses[:, :3].reshape(-1, 4).astype(np.float32) @ points).reshape(len(poses), 3, -1)

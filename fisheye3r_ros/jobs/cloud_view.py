@@ -47,10 +47,11 @@ class CloudView:
         self._cloud = cloud = cloud[cloud.points[:, 2] < _ceiling(cloud, self._route[:, :3, 3])]
         self._spacing = _spacing(cloud.points)
         # Frame what lies near the route: distant points are few, and would shrink everything else.
-        self._sample = cloud.thinned(12_000).points
-        sample = cloud.thinned(5000).points
+        self._sample = cloud.thinned(8000).points
+        sample = cloud.thinned(2500).points
         distance = cKDTree(self._route[:, :3, 3]).query(sample)[0]
         self._subject = np.concatenate([sample[distance <= np.percentile(distance, 75)], self._route[:, :3, 3]])
+        self._bounds = self._subject.min(0), self._subject.max(0)
 
     def oblique(self, width: int, height: int) -> np.ndarray:
         """From where most of the route and its surroundings show, looking the cameras' way if possible."""
@@ -80,7 +81,7 @@ class CloudView:
         forward = np.append(np.array([np.cos(azimuth), np.sin(azimuth)]) * np.cos(elevation), -np.sin(elevation))
         right = np.array([np.sin(azimuth), -np.cos(azimuth), 0])
         rotation = np.array([right, np.cross(forward, right), forward])
-        low, high = self._subject.min(0), self._subject.max(0)
+        low, high = self._bounds
         eye = (low + high) / 2 - forward * distance * (length(high - low) + 1e-6)
         view_from_map = compose(rotation, -rotation @ eye)
         local = transform(view_from_map, self._subject)
