@@ -34,7 +34,7 @@ class View(NamedTuple):
 
 def _pictures(bundled: str, more: Path | None) -> list[Path]:
     """Those in the folder `more` replace bundled ones of the same name."""
-    paths = {}
+    paths: dict[str, Path] = {}
     for folder in filter(None, (ASSETS / bundled, more)):
         found = {path.stem: path for path in sorted(folder.glob("*")) if path.suffix.lower() in SUFFIXES}
         if not found:
