@@ -79,5 +79,5 @@ def surviving(
                 doubted |= through
             if np.count_nonzero(gone) > BALLAST * len(gone):
                 keep = np.flatnonzero(~gone)
-                planes, index, doubted, gone = (values.take(keep, -1) for values in (planes, index, doubted, gone))
+                planes, index, doubted, gone = planes.take(keep, 1), index[keep], doubted[keep], gone[keep]
     return index[~gone]

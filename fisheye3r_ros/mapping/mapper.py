@@ -65,12 +65,15 @@ class Mapper:
 
     def add(self, instant: Instant) -> None:
         """Both halves in turn, for recordings. The same input always gives the same map."""
-        self.track(instant)
+        self.track(instant, hurried=False)
         if window := self.next_window():
             self._take_in(window, hurried=False)
 
-    def track(self, instant: Instant) -> list[Placement]:
-        """The poses of an instant's frames: none before the first window, and none that the tracks cannot vouch for."""
+    def track(self, instant: Instant, hurried: bool = True) -> list[Placement]:
+        """The poses of an instant's frames: none before the first window, and none that the tracks cannot vouch for.
+
+        A rig gets fewer keyframes if it is `hurried`.
+        """
         with self._lock:
             correction, self._correction = self._correction, None
         if correction:
@@ -86,7 +89,7 @@ class Mapper:
         if not pictures:
             return []
         shot = Shot(instant.stamp, stamps, [], odometry=instant.odometry, frames_before=frames_before)
-        fix = self._tracker.track(shot, pictures)
+        fix = self._tracker.track(shot, pictures, hurried)
         self._withholding = not fix or not self.localised or self._tracker.rests_on_a_guess(fix)
         placements = self._tracker.estimate.placements(shot, fix.pose) if fix and not self._withholding else []
         shot.announced = {placement.camera for placement in placements}

@@ -10,7 +10,7 @@ from fisheye3r_ros.mapping.survey import Survey
 
 KEYFRAMES = 400
 LOADED = 48  # shelved keyframes taken in by one request; the rest follow with the next ones
-RENEWED = 2  # keyframes that one request judges again, besides as many as it makes for the first time
+RENEWED = 2  # keyframes that one request judges again, or as many as it makes for the first time
 NEIGHBOURS = 16
 RESCALED = 0.02
 
@@ -61,7 +61,7 @@ class Nearby(Generic[Part]):
             if total >= limit:
                 break
         unheard = {k: len(set(survey.nearest(k, NEIGHBOURS)) - entry.neighbours) for k, entry in entries.items()}
-        for keyframe in sorted(filter(unheard.get, unheard), key=lambda k: -unheard[k])[: RENEWED + made]:
+        for keyframe in sorted(filter(unheard.get, unheard), key=lambda k: -unheard[k])[: max(RENEWED, made)]:
             entries[keyframe] = self._entry(survey, keyframe)
         self._entries = entries
         return {keyframe: entries[keyframe].part for keyframe in sorted(entries)}

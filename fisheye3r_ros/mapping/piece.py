@@ -23,6 +23,7 @@ from fisheye3r_ros.mapping.tracks import TRACK_LIFE, Shot
 
 WIDE = 32  # keyframes in an adjustment that also frees the calibration
 ACTIVE = 96  # keyframes whose depth is in memory
+ACTIVE_PICTURES = 288  # and their pictures, which a large rig reaches first
 ADJUSTABLE = 480  # pictures of keyframes whose tracks are; older ones move only with the pose graph
 UNSETTLED = 200  # instants between keyframes that keep their tracks
 BATCH = 8  # keyframes that retire together
@@ -62,9 +63,11 @@ class Piece:
         graph.release_pictures()
         between = [shot for shot in graph.shots if not shot.settled and shot.instant not in graph.estimate.poses]
         graph.settle(between[:-UNSETTLED])
-        if len(active := [shot for shot in keyframes if shot.surfaces]) > ACTIVE:
-            self._retire(active[: BATCH - ACTIVE])
-        if len(keyframes) > (most := max(ACTIVE + BATCH, ADJUSTABLE // len(graph.rig.cameras))):
+        cameras = len(graph.rig.cameras)
+        room = min(ACTIVE, max(WIDE + BATCH, ACTIVE_PICTURES // cameras))
+        if len(active := [shot for shot in keyframes if shot.surfaces]) > room:
+            self._retire(active[: BATCH - room])
+        if len(keyframes) > (most := max(room + BATCH, ADJUSTABLE // cameras)):
             self._forget_before(keyframes[BATCH - most].instant)
 
     def late_placements(self) -> list[Placement]:

@@ -50,7 +50,7 @@ class Tracker:
         self._lone_keyframe: np.ndarray | None = None  # its pose, while the back end has no second one
         self._velocity = np.zeros(6)  # per nanosecond
 
-    def track(self, shot: Shot, pictures: dict[str, Picture]) -> Fix | None:
+    def track(self, shot: Shot, pictures: dict[str, Picture], hurried: bool) -> Fix | None:
         """Fill in an instant's matches, and make it a keyframe if one is due."""
         last, pose = self._last or (None, None)
         elapsed = shot.instant - last.instant if last else 1
@@ -65,7 +65,7 @@ class Tracker:
         if fix and self._keyframes[-1] in self.estimate.poses:
             shot.motion = invert(self.estimate.poses[self._keyframes[-1]]) @ fix.pose
         self._velocity = to_step(invert(pose) @ fix.pose) / elapsed if fix and pose is not None else np.zeros(6)
-        if self._keyframe_due(shot, pictures, lost=pose is not None and not fix):
+        if self._keyframe_due(shot, pictures, lost=pose is not None and not fix, hurried=hurried):
             self._make_keyframe(shot, pictures, fix)
         self._remember(shot, pictures, fix.pose if fix else None)
         return fix
@@ -137,7 +137,7 @@ class Tracker:
         fix = estimate.locate(matches, estimate.poses[max(estimate.poses)] if guess is None else guess)
         return estimate.sifted(matches, fix) if fix else matches, fix
 
-    def _keyframe_due(self, shot: Shot, pictures: dict[str, Picture], lost: bool) -> bool:
+    def _keyframe_due(self, shot: Shot, pictures: dict[str, Picture], lost: bool, hurried: bool) -> bool:
         if lost or pictures.keys() - self._keyframe_tracks.keys():
             return True
         if shot.instant - self._keyframes[-1] > self._interval and self.waiting < self._window - 1:
@@ -146,9 +146,9 @@ class Tracker:
         alone = [
             [camera] for camera in pictures if camera not in self.estimate.mounts and self._keyframe_tracks[camera]
         ]
-        return any(self._has_moved_on(shot, pictures, cameras) for cameras in [list(pictures), *alone])
+        return any(self._has_moved_on(shot, pictures, cameras, hurried) for cameras in [list(pictures), *alone])
 
-    def _has_moved_on(self, shot: Shot, pictures: dict[str, Picture], cameras: list[str]) -> bool:
+    def _has_moved_on(self, shot: Shot, pictures: dict[str, Picture], cameras: list[str], hurried: bool) -> bool:
         shifts, tracked = [], 0
         for camera in cameras:
             before, after = in_both(self._keyframe_tracks[camera], shot.tracks(camera))
@@ -157,7 +157,9 @@ class Tracker:
         shift = np.concatenate(shifts)
         stretch = min(1 + STRETCH * max(self.waiting - (self._window - 2), 0), LONGEST_STRETCH)
         few = len(shift) < max(MIN_INLIERS, KEYFRAME_SURVIVAL**stretch * tracked)
-        return bool(few or np.median(shift) > KEYFRAME_SHIFT * stretch)
+        # Given time, the camera whose view changes fastest sets the pace, or its depth would have gaps.
+        voices = [shift] if hurried else [shift, *(own for own in shifts if len(own) >= MIN_INLIERS)]
+        return few or any(np.median(voice) > KEYFRAME_SHIFT * stretch for voice in voices)
 
     def _make_keyframe(self, shot: Shot, pictures: dict[str, Picture], fix: Fix | None) -> None:
         for camera, picture in pictures.items():

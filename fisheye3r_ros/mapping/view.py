@@ -61,8 +61,8 @@ def looked_up(grid: np.ndarray, cells: np.ndarray) -> np.ndarray:
 
 
 def blended(grid: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """The same between the cells too."""
-    return cv2.remap(grid, cells[0], cells[1], cv2.INTER_LINEAR)
+    """The same between the cells too, and the nearest value outside it."""
+    return cv2.remap(grid, cells[0], cells[1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
 
 def halved(grid: np.ndarray) -> np.ndarray:
