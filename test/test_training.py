@@ -4,13 +4,15 @@ import sys
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import normalize
 
 import fisheye3r_ros
 from fisheye3r_ros.models.backbone import Output
 from fisheye3r_ros.models.heads import rotate
-from fisheye3r_ros.training.batches import Diet, mirrored, stream
+from fisheye3r_ros.training import batches
+from fisheye3r_ros.training.batches import Diet, mirrored, photographs, stream
 from fisheye3r_ros.training.loop import Run, optimise
-from fisheye3r_ros.training.losses import output_losses
+from fisheye3r_ros.training.losses import match_losses, output_losses, overshoot_losses
 from fisheye3r_ros.training.muon import Muon
 
 CPU = torch.device("cpu")
@@ -33,7 +35,9 @@ def perfect(batch, scale=1.0):
     return Output(poses, batch.rays, scale * batch.depth, torch.ones_like(batch.depth), 60.0 * batch.valid - 30)
 
 
-def test_the_labels_of_all_views_put_one_level_floor_below_the_first(batch):
+def test_the_labels_of_all_views_put_one_level_floor_below_the_first(monkeypatch):
+    monkeypatch.setattr(batches, "KIND_SHARES", {"hall": 1})  # where nothing hides the floor
+    batch = next(stream(SMALL, CPU, first_draw=5))
     assert batch.poses[0, 0, :3, 3].abs().max() == 0
     floors = [
         heights[valid].quantile(0.97)
@@ -58,6 +62,38 @@ def test_only_the_metric_loss_minds_the_scale(batch, scale):
 def test_wrong_poses_are_penalised(batch):
     terms = output_losses(perfect(batch)._replace(poses=batch.poses.roll(1, 1)), batch)
     assert min(terms["turn"], terms["shift"]) > 0.003
+
+
+def test_only_range_that_is_too_far_overshoots(batch):
+    def overshoot(factor):
+        depth = batch.depth.clone()
+        depth[..., ::8, :] *= factor
+        return overshoot_losses(perfect(batch, 3)._replace(depth=3 * depth), batch)["overshoot"]
+
+    assert overshoot(2) == pytest.approx(np.log(2) / 4, rel=0.2)
+    assert overshoot(0.5) < 0.25 * overshoot(2)
+
+
+def test_a_patch_must_be_found_where_its_point_is(batch):
+    twice = batch._make(field[:, [0, 0]] for field in batch)
+    own = normalize(torch.randn(*batch.grid, 64, generator=torch.Generator().manual_seed(0)), dim=-1)
+
+    def surprise(other):
+        torch.manual_seed(0)
+        return match_losses(perfect(twice)._replace(descriptors=torch.stack([own, other])[None]), twice)["match"]
+
+    assert surprise(own) < surprise(own.roll(1, 1)) < surprise(own.roll(5, 1))
+
+
+def test_a_photograph_teaches_rays_and_gravity_but_no_range():
+    panorama = np.zeros((64, 128, 3), np.uint8)
+    panorama[:32] = 255
+    torch.manual_seed(0)
+    real = next(photographs([panorama], 4, seed=0))
+    brightness, downwards = real.images.mean(2)[..., ::2, ::2], world_points(real)[..., 1]
+    assert brightness[real.imaged & (downwards < -0.1)].mean() > 3 * brightness[real.imaged & (downwards > 0.1)].mean()
+    guess = perfect(real)._replace(depth=1 + torch.rand_like(real.depth), valid_logit=torch.ones_like(real.depth))
+    assert max(output_losses(guess, real).values()) < 1e-3
 
 
 def test_muon_steps_along_the_orthogonalised_gradient():
@@ -90,9 +126,11 @@ def retrain(*arguments):
 
 
 @pytest.mark.slow
-def test_the_three_commands_give_a_model_that_loads(tmp_path):
+def test_the_commands_give_a_model_that_loads(tmp_path):
     assert "not found" in retrain("tokens", "--out", tmp_path).stderr
-    for step in (("backbone", "--minutes", 0.01), ("tokens", "--minutes", 0.01), ("classifier", "--views", 12)):
+    briefly = "--minutes", 0.01
+    steps = ("backbone", *briefly), ("tokens", *briefly), ("stock", "--scenes", 1), ("together", *briefly)
+    for step in (*steps, ("classifier", "--views", 12)):
         result = retrain(*step, "--out", tmp_path, "--device", "cpu")
         assert result.returncode == 0, result.stderr
     model = fisheye3r_ros.load("compact", tmp_path / "compact.safetensors", tmp_path / "tokens.safetensors")

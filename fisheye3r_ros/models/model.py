@@ -19,10 +19,12 @@ from fisheye3r_ros.models.accelerator import Accelerator
 from fisheye3r_ros.models.backbone import Backbone, Hints
 from fisheye3r_ros.models.encoder import PATCH, Stem
 from fisheye3r_ros.models.kernels import keep_scratch_memory
+from fisheye3r_ros.models.matching import soft_matches
 from fisheye3r_ros.models.memory import Memory
 from fisheye3r_ros.models.prediction import Prediction
 from fisheye3r_ros.models.preprocess import Placement, as_rgb, mean_aspect, per_image
 from fisheye3r_ros.models.readers import Kind
+from fisheye3r_ros.models.rig_poses import FEWEST_VIEWS, rig_poses
 from fisheye3r_ros.models.tokens import Tokens, put_on
 from fisheye3r_ros.models.transfer import download, place_on
 
@@ -89,6 +91,7 @@ class Model:
             valid = (output.valid_logit > 0) & (output.depth > 0) & finite
             results = output.poses, stem.signatures, output.rays, output.depth, output.confidence, valid
             world_from_camera, signatures, *grids = download([result[0] for result in results])
+            matches = soft_matches(output) if output.descriptors is not None and count >= FEWEST_VIEWS else None
         given = range(count) if len(grids[0]) == count else wanted
         rays, depth, confidence, valids = (_cropped(grid, given, placements) for grid in grids)
         for index in given if self.network.widest_ray < np.pi else ():
@@ -97,6 +100,8 @@ class Model:
         world_from_camera = world_from_camera.astype(float)
         if not np.isfinite(world_from_camera).all():
             raise Fisheye3RError(f"{self.name} overflowed in {self.precision}: check the weights, or use float32")
+        if matches:
+            world_from_camera = rig_poses(world_from_camera, matches)
         return Prediction(world_from_camera, rays, depth, confidence, valids, is_fisheye, list(signatures.copy()))
 
     def fisheye_probability(self, images: Sequence[np.ndarray]) -> np.ndarray:
