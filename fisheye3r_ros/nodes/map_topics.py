@@ -27,7 +27,9 @@ from fisheye3r_ros.nodes.rectified import rectify
 from fisheye3r_ros.nodes.subscription import LATCHED
 
 Post = list[tuple[Any, Any]]  # messages, each after its publisher
-REST = 4  # a topic of the whole map waits this many times what it cost, so that a large map leaves time for mapping
+# A topic of the whole map waits this many times what it cost, so that a large map leaves time for mapping.
+# No longer: the cost is mostly that of the keyframes since, and would grow from one message to the next.
+REST = 2
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -82,6 +83,7 @@ class Session:
         node.create_timer(0.25, self._poll, clock=steady)
         node.create_timer(1 / config.node.tf_rate, self.poses.repeat_tf, clock=steady)
         node.create_timer(1.0, self.report, clock=steady)
+        gc.freeze()  # searching torch's objects for garbage would stop every thread for a tenth of a second
 
     def activate(self) -> None:
         self._active = True
@@ -96,6 +98,7 @@ class Session:
     def close(self) -> None:
         self._autosave(stopping=True)
         self.pipeline.close()
+        gc.unfreeze()
 
     def report(self) -> None:
         self.poses.publish_path()
