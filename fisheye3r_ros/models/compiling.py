@@ -64,11 +64,9 @@ def compile_halves(specs: Collection[tuple], device_name: str, precision: str, b
     """From now on, the two functions below run compiled code for blocks of these specs."""
     device, dtype = torch.device(device_name), PRECISIONS[precision]
     # One thread, since a pool of workers would outlive its use.
-    options = {"compile_threads": 1} if backend == "inductor" else None
-    before, after = (
-        torch.compile(half, fullgraph=True, dynamic=False, backend=backend, options=options)
-        for half in (Block.before_attention, Block.after_attention)
-    )
+    options: dict | None = {"compile_threads": 1} if backend == "inductor" else None
+    before = torch.compile(Block.before_attention, fullgraph=True, dynamic=False, backend=backend, options=options)
+    after = torch.compile(Block.after_attention, fullgraph=True, dynamic=False, backend=backend, options=options)
 
     def of_any_size(tensor: Tensor, *dims: int) -> Tensor:
         tensor = tensor.clone()

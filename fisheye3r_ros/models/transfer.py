@@ -15,7 +15,7 @@ from fisheye3r_ros.models.preprocess import Placement, interpolation
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(np.require(array, requirements="CW"))
+    tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
