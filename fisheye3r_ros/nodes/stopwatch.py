@@ -86,7 +86,8 @@ class Viewer(Node):
 
     def __init__(self) -> None:
         super().__init__("stopwatch")
-        self.poses: dict[int, tuple[int, np.ndarray | None]] = {}  # the first for each stamp
+        self.poses: dict[int, tuple[int, np.ndarray | None]] = {}  # the base's first for each stamp
+        self.first_pose = 0  # of any frame: a camera that has not moved may have no metres yet
         self.clouds: list[int] = []
         self.maps: list[int] = []
         self.create_subscription(TFMessage, "/tf", self._on_tf, TF)
@@ -103,18 +104,20 @@ class Viewer(Node):
 
     def _on_tf(self, message: TFMessage) -> None:
         for link in message.transforms:
-            self.poses.setdefault(stamp_of(link), (time.time_ns(), pose_of(link)))
+            self.first_pose = self.first_pose or time.time_ns()
+            if link.child_frame_id == "base_link":
+                self.poses.setdefault(stamp_of(link), (time.time_ns(), pose_of(link)))
 
 
 def measure(viewer: Viewer, vehicle: Vehicle, node: subprocess.Popen[bytes], rate: float, save: bool) -> dict[str, Any]:
     """The vehicle stands until the node, which has just been started, gives a pose. Then it drives."""
     started = tick = time.time()
-    while not viewer.poses:
+    while not viewer.first_pose:
         if node.poll() is not None or tick > started + PATIENCE:
             raise Fisheye3RError("The node gave no pose. Its last lines, above, say why.")
         vehicle.shoot(0)
         viewer.listen(tick := tick + 1 / rate)
-    first_pose = min(arrival for arrival, _ in viewer.poses.values()) / 1e9 - started
+    first_pose = viewer.first_pose / 1e9 - started
 
     stamps, busy, saving, saved = [], _cpu_seconds(node.pid), None, []
     for instant in range(len(vehicle.route)):
@@ -129,10 +132,10 @@ def measure(viewer: Viewer, vehicle: Vehicle, node: subprocess.Popen[bytes], rat
     if saving and not (saved and saving.result().success):
         raise Fisheye3RError("The node did not save its map. Its last lines, above, say why.")
     figures = {"first_pose_s": first_pose, "cores": cores, "peak_mb": _peak_megabytes(node.pid)}
-    return figures | ({"save_s": saved[0]} if saved else {}) | _scores(viewer, vehicle, stamps)
+    return figures | ({"save_s": saved[0]} if saved else {}) | scores(viewer, vehicle, stamps)
 
 
-def _scores(viewer: Viewer, vehicle: Vehicle, stamps: Sequence[int]) -> dict[str, float]:
+def scores(viewer: Viewer, vehicle: Vehicle, stamps: Sequence[int]) -> dict[str, float]:
     """Latency and error are of all poses, as they were first published."""
     placed = {index: viewer.poses[stamp] for index, stamp in enumerate(stamps) if stamp in viewer.poses}
     if len(placed) < 3:
@@ -144,7 +147,7 @@ def _scores(viewer: Viewer, vehicle: Vehicle, stamps: Sequence[int]) -> dict[str
     )
     at_poses = true[list(placed)].reshape(-1, 3)
     errors = length(aligned(found.reshape(-1, 3), at_poses) - at_poses)
-    scores = {
+    figures = {
         "tf_percent": 100 * (latencies < 1000 * IN_TIME).sum() / len(stamps),
         "latency_median_ms": np.median(latencies),
         "latency_p95_ms": np.percentile(latencies, 95),
@@ -152,8 +155,8 @@ def _scores(viewer: Viewer, vehicle: Vehicle, stamps: Sequence[int]) -> dict[str
     }
     for topic, arrivals in (("cloud", viewer.clouds), ("map", viewer.maps)):
         gaps = np.diff([stamps[0], *(at for at in arrivals if stamps[0] < at < stamps[-1]), stamps[-1]]) / 1e9
-        scores |= {f"{topic}s_per_s": (len(gaps) - 1) / gaps.sum(), f"{topic}_longest_gap_s": gaps.max()}
-    return scores
+        figures |= {f"{topic}s_per_s": (len(gaps) - 1) / gaps.sum(), f"{topic}_longest_gap_s": gaps.max()}
+    return figures
 
 
 def _cpu_seconds(pid: int) -> float:
