@@ -29,16 +29,17 @@ def keyframes(tracker, instants, speed):
     for number in range(instants):
         grey = WALL[:, speed * number :][:, :320].copy()
         shot = Shot((number + 1) * TICK, {"a": (number + 1) * TICK}, [])
-        tracker.track(shot, {"a": Picture(np.dstack([grey] * 3), grey, np.ones((8, 8), np.uint8))})
+        tracker.track(shot, {"a": Picture(np.dstack([grey] * 3), grey, np.ones((8, 8), np.uint8))}, hurried=True)
         assert number == 0 or sum(map(len, shot.matches)) > 100
+        assert not chosen or shot.survival > 0.9  # so no descriptors are asked, however far the last keyframe is
         chosen += [number] * shot.keyframe
     return chosen
 
 
 def test_keyframes_grow_rarer_while_the_back_end_is_behind_and_the_tracks_go_on():
     # A twentieth of the diagonal is 20 pixels, and no window is ever answered.
-    pixels = 3 * np.diff(keyframes(Tracker(window=4), 92, speed=3))
-    np.testing.assert_allclose(pixels, np.add([20, 20, 25, 30, 35, 40, 44, 44], 1.5), atol=1.5)
+    pixels = 3 * np.diff(keyframes(Tracker(window=4), 76, speed=3))
+    np.testing.assert_allclose(pixels, np.add([20, 20, 25, 30, 35, 35, 35], 1.5), atol=1.5)
 
 
 def test_a_rig_that_stands_still_gets_keyframes_at_the_interval_until_a_window_is_full():

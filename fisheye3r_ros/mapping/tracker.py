@@ -21,7 +21,7 @@ KEYFRAME_SURVIVAL = 0.6  # share of the last keyframe's tracks
 KEYFRAME_SHIFT = 0.05  # typical movement of its corners, in image diagonals
 KEYFRAME_INTERVAL = 1_000_000_000  # ns; keeps the cloud of a robot that stands still fresh
 # While the back end is behind, each waiting keyframe makes the next step this much longer, up to a limit.
-STRETCH, LONGEST_STRETCH = 0.25, 2.2
+STRETCH, LONGEST_STRETCH = 0.25, 1.75
 RETRY = 0.5  # share of the tracks under which they are followed once more
 CREDIBLE = 0.12  # and under which the pose is left to the back end
 UNMEASURED_REACH = 0.05  # in scene ranges
@@ -66,7 +66,7 @@ class Tracker:
             shot.motion = invert(self.estimate.poses[self._keyframes[-1]]) @ fix.pose
         self._velocity = to_step(invert(pose) @ fix.pose) / elapsed if fix and pose is not None else np.zeros(6)
         if self._keyframe_due(shot, pictures, lost=pose is not None and not fix, hurried=hurried):
-            self._make_keyframe(shot, pictures, fix)
+            self._make_keyframe(shot, pictures, fix, hurried)
         self._remember(shot, pictures, fix.pose if fix else None)
         return fix
 
@@ -161,7 +161,7 @@ class Tracker:
         voices = [shift] if hurried else [shift, *(own for own in shifts if len(own) >= MIN_INLIERS)]
         return few or any(np.median(voice) > KEYFRAME_SHIFT * stretch for voice in voices)
 
-    def _make_keyframe(self, shot: Shot, pictures: dict[str, Picture], fix: Fix | None) -> None:
+    def _make_keyframe(self, shot: Shot, pictures: dict[str, Picture], fix: Fix | None, hurried: bool) -> None:
         for camera, picture in pictures.items():
             pixels = detect(picture, pixels_of(self._young(shot.tracks(camera), TRACK_LIFE - HANDOVER)))
             if len(pixels):
@@ -170,7 +170,9 @@ class Tracker:
             return
         shot.keyframe, shot.pictures = True, pictures
         shot.introduces_camera = bool(pictures.keys() - self._keyframe_tracks.keys())
-        before = sum(len(matches) for camera in pictures for matches in self._keyframe_tracks.get(camera, ()))
+        # A low share costs the back end descriptors. In a hurry, many small steps do not count as one large one.
+        earlier = {camera: trail.tracks for camera, trail in self._trails.items()} if hurried else self._keyframe_tracks
+        before = sum(len(matches) for camera in pictures for matches in earlier.get(camera, ()))
         shot.survival = sum(map(len, shot.matches)) / max(before, 1)
         self._keyframes.append(shot.instant)
         self._keyframe_tracks.update({camera: shot.tracks(camera) for camera in pictures})

@@ -59,7 +59,7 @@ class Shot:
     # Keyframes only:
     keyframe: bool = False
     introduces_camera: bool = False
-    survival: float = 1.0  # share of the last keyframe's tracks that came through
+    survival: float = 1.0  # share of the tracks that came through from the last keyframe, or live, the last instant
     corners: list[Corners] = field(default_factory=list)
     pictures: dict[str, Picture] = field(default_factory=dict)  # let go once nothing new can match them
     surfaces: dict[str, Surface] = field(default_factory=dict)  # where the network ran

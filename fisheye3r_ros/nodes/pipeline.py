@@ -133,7 +133,7 @@ class Pipeline:
             moments, self._waiting = self._waiting[:count], self._waiting[count:]
             self.run.instants += len(moments)
             then = partial(self._tracked, moments[-1].stamp, time.monotonic())
-            self._start(self._tracker, partial(_track, mapper, moments), then)
+            self._start(self._tracker, partial(_track, mapper, moments, live), then)
         if self._network.busy:
             return
         if compose := self.topics.next_job(mapper):
@@ -191,7 +191,7 @@ class Pipeline:
         self.advance()
 
 
-def _track(mapper: Mapper, moments: list[Moment]) -> list[list[Placement]]:
+def _track(mapper: Mapper, moments: list[Moment], hurried: bool) -> list[list[Placement]]:
     placements = []
     for shots, odometry in moments:
         frames = []
@@ -201,7 +201,7 @@ def _track(mapper: Mapper, moments: list[Moment]) -> list[list[Placement]]:
         if frames:
             # The odometry is that of the first frame's stamp, so it does not hold without that frame.
             intact = min(frame.stamp for frame in frames) == min(shot.stamp for shot in shots)
-            placements.append(mapper.track(Instant(tuple(frames), odometry if intact else None)))
+            placements.append(mapper.track(Instant(tuple(frames), odometry if intact else None), hurried))
     return placements
 
 
