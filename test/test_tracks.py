@@ -44,3 +44,19 @@ def test_keyframes_grow_rarer_while_the_back_end_is_behind_and_the_tracks_go_on(
 
 def test_a_rig_that_stands_still_gets_keyframes_at_the_interval_until_a_window_is_full():
     assert keyframes(Tracker(window=4, interval=2 * TICK), 12, speed=0) == [0, 3, 6]
+
+
+def test_given_time_the_camera_that_moves_fastest_picks_the_keyframes():
+    scene = cv2.GaussianBlur(np.random.default_rng(0).integers(256, size=(240, 400), dtype=np.uint8), (0, 0), 1.5)
+
+    def is_keyframe(tracker, step, hurried):
+        shifts = {"a": 0, "b": 0, "side": 3 * step}
+        greys = {name: np.ascontiguousarray(scene[:, shift : shift + 320]) for name, shift in shifts.items()}
+        pictures = {name: Picture(np.dstack([x] * 3), x, np.ones((8, 8), np.uint8)) for name, x in greys.items()}
+        tracker.track(shot := Shot(step + 1, dict.fromkeys(shifts, step + 1), []), pictures, hurried)
+        return shot.keyframe
+
+    for hurried, expected in ((True, [0]), (False, [0, 7])):
+        tracker = Tracker(window=4)
+        tracker.estimate.mounts = dict.fromkeys(["a", "b", "side"], np.eye(4))
+        assert [step for step in range(9) if is_keyframe(tracker, step, hurried)] == expected

@@ -92,11 +92,9 @@ class Graph:
         if errors and not wrong:
             # While the calibration is still rough, all errors are large, and the rim's are no mismatches.
             limit = max(OUTLIER, 6 * float(np.median(np.concatenate(list(errors.values())))))
-            for shot in filter(lambda shot: not errors.keys().isdisjoint(shot.matches), keyframes):
-                sifted = [
-                    m[errors[m] < limit] if m in errors and errors[m].max(initial=0) >= limit else m
-                    for m in shot.matches
-                ]
+            faulty = {matches for matches, error in errors.items() if error.max(initial=0) >= limit}
+            for shot in filter(lambda shot: not faulty.isdisjoint(shot.matches), keyframes):
+                sifted = [m[errors[m] < limit] if m in faulty else m for m in shot.matches]
                 shot.matches = [matches for matches in sifted if len(matches)]
 
     def keep_unit(self, before: Mapping[Corners, Landmarks]) -> None:

@@ -50,7 +50,7 @@ class Tracker:
         self._lone_keyframe: np.ndarray | None = None  # its pose, while the back end has no second one
         self._velocity = np.zeros(6)  # per nanosecond
 
-    def track(self, shot: Shot, pictures: dict[str, Picture], hurried: bool) -> Fix | None:
+    def track(self, shot: Shot, pictures: dict[str, Picture], hurried: bool = True) -> Fix | None:
         """Fill in an instant's matches, and make it a keyframe if one is due."""
         last, pose = self._last or (None, None)
         elapsed = shot.instant - last.instant if last else 1
