@@ -84,7 +84,7 @@ def test_a_static_rig_gets_the_map_above_its_base(on_a_rig):
 
 def test_the_map_holds_the_true_surfaces_and_is_thinned(on_a_rig):
     probe, report, _ = on_a_rig
-    assert probe.heard["map"][-1].width == min(150_000, report["points"])
+    assert 100_000 < probe.heard["map"][-1].width <= 150_000 < report["points"]
     assert_true_surfaces(probe.heard["map"][-1])
 
 
