@@ -97,7 +97,7 @@ def in_both(earlier: Sequence[Matches], later: Sequence[Matches]) -> tuple[np.nd
         np.concatenate([np.empty(0, int), *(m.index + (hosts.setdefault(m.host, len(hosts)) << 32) for m in tracks)])
         for tracks in (earlier, later)
     ]
-    _, before, after = np.intersect1d(*names, return_indices=True)
+    _, before, after = np.intersect1d(names[0], names[1], return_indices=True)
     return pixels_of(earlier)[before], pixels_of(later)[after]
 
 

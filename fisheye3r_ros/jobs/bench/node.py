@@ -35,7 +35,7 @@ FIGURES = {
 RIGS = {
     "1 x VGA": "--cameras 1 camera_height:=1.5",
     "8 x VGA": "--cameras 8",
-    "3 x VGA, 30 Hz": "--rate 30",
+    "3 x VGA, 30 Hz": "--rate 30 --instants 250",
     "3 x 1920 wide, JPEG": "--width 1920 --compressed",
     "1 x 3840 wide": "--cameras 1 --width 3840 --instants 60 camera_height:=1.5",
     "3 x VGA, saving": "--save",
@@ -49,7 +49,7 @@ def three_cameras(config: ModelConfig, _repeats: int) -> Iterator[Figure]:
 
 def other_rigs(config: ModelConfig, _repeats: int) -> Iterator[Figure]:
     for name, options in RIGS.items():
-        yield from _timed(config, name, f"--instants 120 {options}")
+        yield from _timed(config, name, f"--instants 100 {options}")
 
 
 def _timed(config: ModelConfig, name: str, options: str) -> Iterator[Figure]:
