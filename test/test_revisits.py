@@ -53,7 +53,8 @@ def test_drift_behind_the_keyframes_in_memory_is_undone_on_the_way_back(monkeypa
     for name, value in {"ACTIVE": 6, "BATCH": 2, "ADJUSTABLE": 8, "UNSETTLED": 3}.items():
         monkeypatch.setattr(piece, name, value)
     there, mapper = instants(WALK), make_mapper(WALK, calibrated=True, close_loops=closing)
-    sequence, bend = restamped(there + there[-2::-1]), from_step(np.array([0, 0, 0, 0, 0, 0.006]))
+    wait = there[:1] * 6  # long enough for a keyframe at the very start
+    sequence, bend = restamped(there + there[-2::-1] + wait), from_step(np.array([0, 0, 0, 0, 0, 0.006]))
     for index, instant in enumerate(sequence):
         mapper.add(instant)
         graph = mapper._atlas.growing.graph

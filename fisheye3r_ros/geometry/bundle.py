@@ -60,19 +60,10 @@ class Bundle:
         return matches + self._range_prior(state)[0] + calibration + strides
 
     def linearise(self, state: Unknowns) -> NormalEquations:
-        fit = self._fit(state)
-        by_range, rows = fit.derivatives(self.tolerance, self.beliefs.lenses)
-        products, chain = np.einsum("in,ikn->kn", by_range, rows), self._chain(fit)
-
-        # Sum over each pair of images in that pair's own few unknowns; the chain rule then costs little.
-        sums = np.empty((len(chain), 2, len(products), len(products)))
-        coupling = np.empty((chain.shape[1], products.shape[1]))
-        for pair, (start, end) in enumerate(pairwise([0, *np.cumsum(self.seen.counts).tolist()])):
-            own = rows[:, :, start:end]
-            np.matmul(own, own.swapaxes(1, 2), out=sums[pair])
-            np.matmul(chain[pair], products[:-1, start:end], out=coupling[:, start:end])
-        half = chain @ (sums[:, 0, :-1] + sums[:, 1, :-1])
-        shared, gradient = self._sparsity.summed(half[..., :-1] @ chain.swapaxes(1, 2), half[..., -1])
+        fit, sparsity = self._fit(state), self._sparsity
+        chain = self._chain(fit)
+        sums, coupling, scalars, scalar_gradient = self._products(fit, chain)
+        shared, gradient = sparsity.summed(chain, sums)
         for columns, gap, spread in self._calibration_gaps(state):
             shared[columns, columns] += spread**-2
             gradient[columns] += gap * spread**-2
@@ -82,9 +73,9 @@ class Bundle:
             shared, gradient = shared + weighted @ slopes, gradient + weighted @ gaps
 
         _, held, gap = self._range_prior(state)
-        scalars = held + self._per_landmark((by_range**2).sum(0))
-        scalar_gradient = held * gap + self._per_landmark(products[-1])
-        return NormalEquations(shared, gradient, self._sparsity.blocks(coupling), scalars, scalar_gradient)
+        return NormalEquations(
+            shared, gradient, sparsity.blocks(coupling), scalars + held, scalar_gradient + held * gap
+        )
 
     def moved(self, state: Unknowns, shared: np.ndarray, scalars: np.ndarray) -> Unknowns:
         lenses = [
@@ -100,6 +91,21 @@ class Bundle:
                 moved[:, :3, :3] = 1.5 * turns - 0.5 * turns @ turns.swapaxes(1, 2) @ turns
                 matrices[free] = moved
         return Unknowns(poses, mounts, tuple(lenses), np.maximum(state.inverse_ranges + scalars, 0))
+
+    def _products(self, fit: Fit, chain: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Of the derivatives: each pair's sums, each match's coupling, and each landmark's information and gradient."""
+        by_range, rows = fit.derivatives(self.tolerance, self.beliefs.lenses)
+        products = np.einsum("in,ikn->kn", by_range, rows)
+        # Sum over each pair of images in that pair's own few unknowns; the chain rule then costs little.
+        sums = np.empty((len(chain), len(products) - 1, len(products)))
+        coupling, both = np.empty((chain.shape[1], products.shape[1])), np.empty((2, len(products), len(products)))
+        along_u, along_v = both[:, :-1]
+        for pair, (start, end) in enumerate(pairwise([0, *np.cumsum(self.seen.counts).tolist()])):
+            own = rows[:, :, start:end]
+            np.matmul(own, own.swapaxes(1, 2), out=both)
+            np.add(along_u, along_v, out=sums[pair])
+            np.matmul(chain[pair], products[:-1, start:end], out=coupling[:, start:end])
+        return sums, coupling, self._per_landmark((by_range**2).sum(0)), self._per_landmark(products[-1])
 
     def _allot(self, count: int, free: list[int], width: int) -> np.ndarray:
         """What is fixed has column -1."""

@@ -11,6 +11,7 @@ import numpy as np
 State = TypeVar("State")
 
 SCHUR_BLOCK = 512  # scalars eliminated together; neighbours touch few shared unknowns, so a block is small and dense
+GROUPS = 512  # of terms that are summed at a time, which bounds memory
 CONVERGED = 1e-3  # share of the cost below which a step is not worth another
 
 
@@ -26,24 +27,33 @@ class Sparsity:
 
     def __init__(self, columns: np.ndarray, size: int, groups: np.ndarray, scalars: np.ndarray, count: int) -> None:
         self._columns, self._width = columns + 1, size + 1  # column 0 takes what is not wanted
-        self._cells = (self._columns[:, :, None] * self._width + self._columns[:, None]).ravel()
-
         blocks, rows = np.divmod(scalars, SCHUR_BLOCK)
-        cells = self._columns.T.take(groups, -1) + blocks * self._width
+        cells = self._columns.T.take(groups, -1)
+        cells += blocks * self._width
         touched = np.zeros((-(-count // SCHUR_BLOCK), self._width), bool)
         touched.ravel()[cells], touched[:, 0] = True, True
         self._touched, self._count = [np.flatnonzero(row[1:]) for row in touched], count
-        self._places = ((touched.cumsum().take(cells) - 1) * SCHUR_BLOCK + rows).ravel()
+        self._places = ((touched.cumsum() - 1) * SCHUR_BLOCK).take(cells)
+        self._places += rows
         self._ends = touched.sum(1).cumsum().tolist()
 
-    def summed(self, matrices: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A matrix and a vector over all shared unknowns, from those of the groups."""
-        matrix = _scattered(self._cells, matrices, self._width**2).reshape(self._width, -1)
-        return matrix[1:, 1:], _scattered(self._columns.ravel(), vectors, self._width)[1:]
+    def summed(self, chains: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The matrix and the gradient of all shared unknowns.
+
+        Each group's `sums` are those of a few unknowns of its own, with the gradient as the last column, and its
+        (columns, own) chain says how these move with the shared ones.
+        """
+        matrix, gradient = np.zeros(self._width**2), np.zeros(self._width)
+        for first in range(0, len(chains), GROUPS):
+            chain, own, columns = (values[first : first + GROUPS] for values in (chains, sums, self._columns))
+            half, cells = chain @ own, columns[:, :, None] * self._width + columns[:, None]
+            matrix += _scattered(cells.ravel(), half[..., :-1] @ chain.swapaxes(1, 2), len(matrix))
+            gradient += _scattered(columns.ravel(), half[..., -1], len(gradient))
+        return matrix.reshape(self._width, -1)[1:, 1:], gradient[1:]
 
     def blocks(self, coupling: np.ndarray) -> list[Block]:
         """From the (columns, terms) products of the derivatives by a shared unknown and by the scalar."""
-        dense = _scattered(self._places, coupling, self._ends[-1] * SCHUR_BLOCK).reshape(-1, SCHUR_BLOCK)
+        dense = _scattered(self._places.ravel(), coupling, self._ends[-1] * SCHUR_BLOCK).reshape(-1, SCHUR_BLOCK)
         return [
             (slice(first, first + SCHUR_BLOCK), touched, dense[end - len(touched) : end, : self._count - first])
             for first, touched, end in zip(range(0, self._count, SCHUR_BLOCK), self._touched, self._ends, strict=True)
@@ -114,6 +124,7 @@ def minimise(problem: Problem[State], state: State, iterations: int) -> State:
             damping = max(damping * 30, 1e-4)
             if damping > 10:
                 return state
+        del equations  # or two sets of them would be in memory
         state, cost, damping = trial, cost - gain, damping / 10
         if gain < CONVERGED * cost:
             break
