@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import torch
 from diffusers import AutoencoderKLWan
@@ -52,7 +53,7 @@ def follow_the_authors(vae: AutoencoderKLWan) -> None:
         module.register_forward_hook(_exchange_middle_frames)
 
 
-def _attend_to_self(block: nn.Module, x: Tensor) -> Tensor:
+def _attend_to_self(block: Any, x: Tensor) -> Tensor:
     frames = x.transpose(1, 2).flatten(0, 1)
     values = block.to_qkv(block.norm(frames)).chunk(3, 1)[2]
     return x + block.proj(values).unflatten(0, (len(x), -1)).transpose(1, 2)

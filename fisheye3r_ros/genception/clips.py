@@ -29,23 +29,27 @@ class Clip:
     surface: np.ndarray | None = None  # (frames, height, width, 3) body part, u and v
     keypoints: np.ndarray | None = None  # (frames, joints, 3) of one body in the camera's frame, NaN where unknown
 
+    def __getitem__(self, label: str) -> np.ndarray:
+        """A label that is known to be there."""
+        return vars(self)[label]
+
     @cached_property
     def unit(self) -> float:
         """The median depth, by which all lengths are divided."""
-        known = () if self.depth is None else self.depth[np.isfinite(self.depth)].astype(np.float32)
+        depth = np.ones(1) if self.depth is None else self.depth.astype(np.float32)
+        known = depth[np.isfinite(depth) & (depth > 0)]
         return float(np.median(known)) if len(known) else 1.0
 
     @property
     def lens(self) -> Pinhole:
-        assert self.intrinsics is not None
-        return Pinhole(self.rgb.shape[2], self.rgb.shape[1], *self.intrinsics.tolist())
+        return Pinhole(self.rgb.shape[2], self.rgb.shape[1], *self["intrinsics"].tolist())
 
     def turned_round(self) -> Clip:
         """Mirrored and backwards, with the labels that have no left and right and no direction of travel."""
         grids = {name: getattr(self, name) for name in ("rgb", "depth", "normals", "instances")}
         turned = {name: grid[::-1, :, ::-1] for name, grid in grids.items() if grid is not None}
         if "normals" in turned:
-            turned["normals"] = turned["normals"] * np.float32([-1, 1, 1])
+            turned["normals"] = turned["normals"] * np.array([-1, 1, 1], np.float32)
         return Clip(**turned)
 
     def write(self, file: Path) -> None:

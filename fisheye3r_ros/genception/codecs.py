@@ -8,8 +8,9 @@ from fisheye3r_ros.geometry.transforms import normalised
 
 DEPTH_GAIN = 0.4
 FARTHEST = float(np.expm1(1 / DEPTH_GAIN))  # in median depths; all beyond it is white, the sky too
+SKY = 0.75 * FARTHEST  # where the walk turns to white, and an answer means that there is no surface
 # A walk along the edges of the colour cube: black, red, yellow, green, cyan, blue, magenta, white.
-_CORNERS = np.float32([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 1, 1], [0, 0, 1], [1, 0, 1], [1, 1, 1]])
+_CORNERS = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 1, 1], [0, 0, 1], [1, 0, 1], [1, 1, 1]], "f4")
 _EDGES = np.diff(_CORNERS, axis=0)
 BLOB = 1 / 16  # a heatmap's deviation, in image heights
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from diffusers import WanTransformer3DModel
@@ -12,6 +12,8 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from fisheye3r_ros.genception.card import FRAMES_PER_LATENT, Card
+
+FEW_KEYS = 128  # up to which the backward pass of a CPU's fused attention is several times slower than plain products
 
 
 class Output(NamedTuple):
@@ -80,7 +82,7 @@ class Network(nn.Module):
         grid = patches.shape[1:4]
         if self.table is not None:
             patches = patches + self.table[torch.arange(grid[0], device=latents.device).clamp_max(1)]
-        heads = dict(self.heads.items()) if sparse or not card.read_only else {}
+        heads: dict[str, Any] = dict(self.heads.items()) if sparse or not card.read_only else {}
         frames = 1 + FRAMES_PER_LATENT * (latents.shape[2] - 1)
         tokens = torch.cat(
             [patches.flatten(1, 3), *(head.token.expand(batch, frames, -1) for head in heads.values())], 1
@@ -114,20 +116,26 @@ class Network(nn.Module):
         return torch.cat([positions[:, axis, None] * rate for axis, rate in enumerate(rates)], 1)
 
 
-def attend(layer: nn.Module, x: Tensor, text: Tensor | None, _mask: None, places: Places | None) -> Tensor:
+def attend(layer: Any, x: Tensor, text: Tensor | None, _mask: None, places: Places | None) -> Tensor:
     """Wan's attention. A head's tokens read the video and each other, with no mask, which keeps the fast kernels."""
     source = x if text is None else text
     value = layer.to_v(source)
     query, key = layer.norm_q(layer.to_q(x).float()), layer.norm_k(layer.to_k(source).float())
     query, key, value = (part.unflatten(2, (layer.heads, -1)).transpose(1, 2) for part in (query, key, value))
     if places is None:
-        mixed = F.scaled_dot_product_attention(query.type_as(value), key.type_as(value), value)
+        mixed = _mixed(query.type_as(value), key.type_as(value), value)
     else:
         query, key = (_turned(part, places).type_as(value) for part in (query, key))
         video, *heads = zip(*(part.split(places.groups, 2) for part in (query, key, value)), strict=True)
         heads = [(q, torch.cat([video[1], k], 2), torch.cat([video[2], v], 2)) for q, k, v in heads]
-        mixed = torch.cat([F.scaled_dot_product_attention(*group) for group in (video, *heads)], 2)
+        mixed = torch.cat([_mixed(*group) for group in (video, *heads)], 2)
     return layer.to_out[0](mixed.transpose(1, 2).flatten(2))
+
+
+def _mixed(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    if query.is_cuda or not query.requires_grad or key.shape[2] > FEW_KEYS:
+        return F.scaled_dot_product_attention(query, key, value)
+    return (query.shape[-1] ** -0.5 * (query @ key.mT).float()).softmax(-1).type_as(value) @ value
 
 
 def _turned(x: Tensor, places: Places) -> Tensor:

@@ -43,8 +43,9 @@ class Pipeline:
 
     def __call__(self, frames: Sequence[np.ndarray] | np.ndarray) -> Viewing:
         """Take in a clip of RGB uint8 frames of any size, or a single image. It is stretched to the model's size."""
-        single = isinstance(frames, np.ndarray) and (frames.ndim == 2 or frames.shape[2:] == (3,))
-        images = as_rgb([frames] if single else list(frames))
+        if isinstance(frames, np.ndarray) and frames.shape[2:] in ((), (3,)):
+            frames = [frames]
+        images = as_rgb(list(frames))
         self.card.clip_length(len(images))
         video = np.concatenate([self.fitted(image[None] / np.float32(255)) for image in images])
         return Viewing(self, self.encode(video[None]), len(images))

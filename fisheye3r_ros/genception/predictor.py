@@ -26,8 +26,6 @@ from fisheye3r_ros.models.registry import GENCEPTION
 from fisheye3r_ros.models.view_layout import Layout, plan_views
 from fisheye3r_ros.models.view_warps import cut_views, lift_views
 
-SKY = 0.75 * codecs.FARTHEST  # where the walk turns to white
-
 
 @dataclass(frozen=True)
 class _Frame:
@@ -57,6 +55,8 @@ class Genception:
                 f"These weights are a small model that sees {pipeline.card.width} x {pipeline.card.height} pixels. "
                 "It shows how GenCeption works, and compact maps far better."
             )
+        elif self.device == "cpu":
+            self.warnings.append(f"{GENCEPTION} is very slow on a CPU: use a GPU, or the backbone compact.")
 
     @staticmethod
     def load(config: ModelConfig) -> Genception:
@@ -99,7 +99,8 @@ class Genception:
         fisheye: Sequence[bool] | None = None,
         lenses: Sequence[Lens | None] | None = None,
     ) -> tuple[Prediction, list[Layers]]:
-        images, found = as_rgb(images), {}
+        images = as_rgb(images)
+        found: dict[int, _Frame] = {}
         types, lenses = per_image(fisheye, len(images), "fisheye"), per_image(lenses, len(images), "lenses")
         for camera in dict.fromkeys(per_image(cameras, len(images), "cameras")):
             indices = [index for index, name in enumerate(cameras) if name == camera]
@@ -138,7 +139,7 @@ class Genception:
         # A network in doubt mixes colours, which takes them off the codec's walk.
         confidence = 1 + 1 / (0.1 + length(colours - codecs.encode_depth(depth)))
         normals, mask = cache(seen.normals), cache(lambda: np.any([seen.mask(text) for text in self._masked], 0))
-        valid = ahead & (depth > 0) & (depth < SKY)
+        valid = ahead & (depth > 0) & (depth < codecs.SKY)
         if self._keep_out:  # and a cell more, since depth is blurred across a silhouette
             valid &= np.array([cv2.dilate(x.astype(np.uint8), np.ones((3, 3), np.uint8)) for x in mask()]) == 0
         ranges = depth.clip(min=1e-3) / rays[..., 2]
@@ -149,7 +150,7 @@ class Genception:
         if lens is None:
             guess = self._guide(images[:1], fisheye=[True])
             valid = guess.valid[0] if guess.valid[0].mean() > 0.2 else None
-            lens = fit_lens(guess.rays[0], *images[0].shape[1::-1], valid, terms=0)
+            lens = fit_lens(guess.rays[0], images[0].shape[1], images[0].shape[0], valid, terms=0)
         layout = plan_views(lens, self.pipeline.card.width, self.pipeline.card.height)
         cuts = zip(*(cut_views(image, lens, layout) for image in images), strict=True)
         clips = [self._perspective(list(clip), layout.pinhole) for clip in cuts]

@@ -83,7 +83,7 @@ def read_card(transformer: Path) -> Card:
     if not (transformer.parent / VAE_WEIGHTS).is_file():
         raise Fisheye3RError(f"{transformer} needs {VAE_WEIGHTS} beside it, from {URL}/checkpoints/genception/")
     shape = _COMMON | SIZES[size]
-    config = shape | _TOKENS | _json(transformer.with_name(f"genception_{size}_config.json"))
+    config: dict[str, Any] = shape | _TOKENS | _json(transformer.with_name(f"genception_{size}_config.json"))
     heads = {}
     for index in (1, 2):
         values, dimensions = config[f"token{index}_proj_dim"], config[f"token{index}_output_dim"]
@@ -91,7 +91,7 @@ def read_card(transformer: Path) -> Card:
             values // dimensions,
             dimensions,
         ]
-    given = {
+    given: dict[str, Any] = {
         "transformer": {name: config[name] for name in shape},
         "vae": {name: x for name, x in _json(transformer.parent / VAE_CONFIG).items() if not name.startswith("_")},
         "heads": heads,

@@ -55,5 +55,6 @@ def decode_poses(video: np.ndarray, rays: np.ndarray | None = None, swapped: boo
 
 def _regions(video: np.ndarray, swapped: bool) -> tuple[np.ndarray, np.ndarray]:
     """Where the origin is read, and where the directions."""
-    inside, outside = block(*video.shape[1:3], guards=-1), ~block(*video.shape[1:3], guards=1)
+    height, width = video.shape[1:3]
+    inside, outside = block(height, width, guards=-1), ~block(height, width, guards=1)
     return (outside, inside) if swapped else (inside, outside)

@@ -56,7 +56,7 @@ class Exam:
         found = []
         for clip in self.clips("keypoints"):
             answers = replace(self.seen[shown(clip)], pipeline=pipeline, frames=len(clip.rgb)).keypoints()
-            joints = np.shape(clip.keypoints)[:2]
+            joints = clip["keypoints"].shape[:2]
             found.append(keypoint_errors({name: x for name, x in answers.items() if x.shape[:2] == joints}, clip))
         return _means(found)
 

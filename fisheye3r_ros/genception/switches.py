@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -41,8 +40,6 @@ class Trial:
     steps: int
     folder: Path  # for checkpoints
     _examples: Examples = field(default_factory=dict)
-    _tuned: dict[tuple, Pipeline] = field(default_factory=dict)
-    _numbers: count = field(default_factory=count)
 
     @cached_property
     def batch(self) -> int:
@@ -57,25 +54,30 @@ class Trial:
         return {task: self._examples[task] for task in tasks}
 
     def checkpoint(self) -> Path:
-        return self.folder / f"{next(self._numbers)}.pt"
+        """A fresh one, so that no training goes on from another."""
+        (file := self.folder / "checkpoint.pt").unlink(missing_ok=True)
+        return file
 
     def tuned(self, *tasks: str, bridge: bool = False, new_tokens: bool = False, read_only: bool = True) -> Pipeline:
         """The model after a fine-tune on these tasks in equal shares."""
-        if (key := (tasks, bridge, new_tokens, read_only)) not in self._tuned:
-            logger.info("Fine-tuning on %s", " and ".join(tasks))
-            examples = self.examples(*tasks)
-            self._tuned[key] = model = revised(self.exam.pipeline, examples, new_tokens, read_only=read_only)
-            course = Course(model, examples, self.batch, bridge=bridge, even=True)
-            fine_tune(course, Budget(self.steps), self.checkpoint(), PACE)
-        return self._tuned[key]
+        logger.info("Fine-tuning on %s", " and ".join(tasks))
+        examples = self.examples(*tasks)
+        model = revised(self.exam.pipeline, examples, new_tokens, read_only=read_only)
+        course = Course(model, examples, self.batch, bridge=bridge, even=True)
+        fine_tune(course, Budget(self.steps), self.checkpoint(), PACE)
+        return model
+
+    @cached_property
+    def depth_alone(self) -> Errors:
+        """After a fine-tune that changes nothing else, which the others are held against."""
+        return self.errors("depth", self.tuned("depth"))
 
     def errors(self, task: str, pipeline: Pipeline) -> Errors:
         return self.exam.errors(task, self.exam.answers(pipeline))
 
 
 def accuracy(trial: Trial) -> list[Row]:
-    """Each task that the model has a prompt for. Another clip shows what it knows blindly, and another prompt that it
-    is the prompt that picks the task."""
+    """Each task that the model has a prompt for, and what is left of it with the wrong clip or the wrong prompt."""
     exam, model = trial.exam, trial.exam.answers(trial.exam.pipeline)
     known, clips = exam.pipeline.prompts, list(exam.seen)
     following = dict(zip(clips, clips[1:] + clips[:1], strict=True))
@@ -97,8 +99,17 @@ def accuracy(trial: Trial) -> list[Row]:
     if prompts.KEYPOINTS in known:
         rows[0] |= _row("Model", tokens=exam.token_errors(exam.pipeline))
         rows[1] |= _row("Shown another clip", tokens=exam.token_errors(exam.pipeline, following.__getitem__))
-    flat = exam.errors("depth", lambda _clip, _text, true: codecs.encode_depth(np.ones(true.shape[:3])))
-    return [*rows, _row("A constant", depth=flat)]
+
+    def flat(clip: Clip, text: str, true: np.ndarray) -> np.ndarray:
+        depth = codecs.decode_depth(model(clip, text, true))
+        return codecs.encode_depth(np.where(depth < codecs.SKY, 1, depth))
+
+    constant = exam.errors("depth", lambda _clip, _text, true: codecs.encode_depth(np.ones(true.shape[:3])))
+    return [
+        *rows,
+        _row("A constant", depth=constant),
+        _row("A constant, with the model's sky", depth=exam.errors("depth", flat)),
+    ]
 
 
 def ceiling(trial: Trial) -> list[Row]:
@@ -122,7 +133,7 @@ def layout(trial: Trial) -> list[Row]:
 def heatmaps(trial: Trial) -> list[Row]:
     tokens, maps = trial.tuned("depth", "keypoints"), trial.exam.answers(trial.tuned("depth", "heatmaps"))
     return [
-        {"Method": "Depth alone", **trial.errors("depth", trial.tuned("depth"))},
+        {"Method": "Depth alone", **trial.depth_alone},
         {"Method": "With tokens", **trial.errors("depth", tokens), **trial.exam.token_errors(tokens)},
         {"Method": "With heatmaps", **trial.exam.errors("depth", maps), **trial.exam.errors("heatmaps", maps, True)},
     ]
@@ -130,9 +141,11 @@ def heatmaps(trial: Trial) -> list[Row]:
 
 def steps(trial: Trial) -> list[Row]:
     bridge = trial.tuned("depth", bridge=True)
-    models = {"Trained for one step": trial.tuned("depth")}
-    models |= {f"Trained for {BRIDGE_STEPS}, run with {n}": replace(bridge, steps=n) for n in (1, 2, BRIDGE_STEPS)}
-    return [{"Method": name, **trial.errors("depth", model)} for name, model in models.items()]
+    rows: list[Row] = [{"Method": "Trained for one step", **trial.depth_alone}]
+    for taken in (1, 2, BRIDGE_STEPS):
+        errors = trial.errors("depth", replace(bridge, steps=taken))
+        rows.append({"Method": f"Trained for {BRIDGE_STEPS}, run with {taken}", **errors})
+    return rows
 
 
 def readonly(trial: Trial) -> list[Row]:

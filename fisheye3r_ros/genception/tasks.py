@@ -34,54 +34,59 @@ class Task:
 
 
 def _depth(clip: Clip, _card: Card) -> Videos:
-    depth = clip.depth.astype(np.float32) / clip.unit
+    depth = clip["depth"].astype(np.float32) / clip.unit
     if (unknown := ~(depth > 0)).any():  # a video has no holes, so they take the nearest depth
         depth = depth[tuple(distance_transform_edt(unknown, (1e3, 1, 1), return_distances=False, return_indices=True))]
     return {prompts.DEPTH: codecs.encode_depth(np.nan_to_num(depth))}
 
 
 def _depth_errors(videos: Videos, clip: Clip, _card: Card) -> Errors:
-    return {"AbsRel": depth_error(codecs.decode_depth(videos[prompts.DEPTH]), clip)}
+    """After one scale for the clip, where the truth is within the codec's reach.
 
-
-def depth_error(depth: np.ndarray, clip: Clip) -> float:
-    """After one scale for the clip, wherever the truth is within the codec's reach."""
-    true = clip.depth.astype(np.float32) / clip.unit
-    return abs_rel(depth, np.where((true > 0) & (true < codecs.FARTHEST), true, np.nan))[0]
+    What it calls sky gives the mapper no depth, and lowers the cover. The last figure takes that for far away.
+    """
+    depth, true = codecs.decode_depth(videos[prompts.DEPTH]), clip["depth"].astype(np.float32) / clip.unit
+    true = np.where((true > 0) & (true < codecs.FARTHEST), true, np.nan)
+    return {
+        "AbsRel": abs_rel(np.where(depth < codecs.SKY, depth, np.nan), true)[0],
+        "Cover": _mean((depth < codecs.SKY)[np.isfinite(true)]),
+        "AbsRel, all pixels": abs_rel(depth, true)[0],
+    }
 
 
 def _normals(clip: Clip, _card: Card) -> Videos:
-    return {prompts.NORMALS: codecs.encode_directions(clip.normals)}
+    return {prompts.NORMALS: codecs.encode_directions(clip["normals"])}
 
 
 def _normal_errors(videos: Videos, clip: Clip, _card: Card) -> Errors:
-    true = clip.normals.astype(np.float32)
+    true = clip["normals"].astype(np.float32)
     angles = degrees_between(codecs.decode_directions(videos[prompts.NORMALS]), true)
     return {"Normals (deg)": _mean(angles[length(true) > 0.5])}
 
 
 def _raymap(clip: Clip, _card: Card, swapped: bool) -> Videos:
-    video = raymap.encode_raymap(stretched(clip.poses, 1 / clip.unit), clip.lens.rays(), swapped)
+    video = raymap.encode_raymap(stretched(clip["poses"], 1 / clip.unit), clip.lens.rays(), swapped)
     return {prompts.SWAPPED if swapped else prompts.RAYMAP: video}
 
 
 def _raymap_errors(videos: Videos, clip: Clip, _card: Card, swapped: bool) -> Errors:
-    return pose_errors(raymap.decode_poses(*videos.values(), clip.lens.rays(), swapped), clip)
+    (video,) = videos.values()
+    return pose_errors(raymap.decode_poses(video, clip.lens.rays(), swapped), clip)
 
 
 def pose_errors(poses: np.ndarray, clip: Clip) -> Errors:
     """Of the steps from frame to frame. Lengths are in per cent of the median depth."""
-    ours, true = (invert(x[:-1]) @ x[1:] for x in (poses, stretched(clip.poses, 1 / clip.unit)))
+    ours, true = (invert(x[:-1]) @ x[1:] for x in (poses, stretched(clip["poses"], 1 / clip.unit)))
     gaps = to_step(invert(true) @ ours)
     return {"Turn (deg)": _mean(np.degrees(length(gaps[:, 3:]))), "Step (%)": 100 * _mean(length(gaps[:, :3]))}
 
 
 def _foreground(clip: Clip, _card: Card) -> Videos:
-    return {prompts.FOREGROUND: codecs.encode_mask(clip.instances > 0)}
+    return {prompts.FOREGROUND: codecs.encode_mask(clip["instances"] > 0)}
 
 
 def _referring(clip: Clip, _card: Card) -> Videos:
-    return {str(phrase): codecs.encode_mask(clip.instances == i + 1) for i, phrase in enumerate(clip.phrases)}
+    return {str(phrase): codecs.encode_mask(clip["instances"] == i + 1) for i, phrase in enumerate(clip["phrases"])}
 
 
 def _overlap(videos: Videos, clip: Clip, card: Card, truth: Callable[[Clip, Card], Videos]) -> Errors:
@@ -91,11 +96,11 @@ def _overlap(videos: Videos, clip: Clip, card: Card, truth: Callable[[Clip, Card
 
 
 def _surface(clip: Clip, card: Card) -> Videos:
-    return {prompts.SURFACE: codecs.encode_surface(clip.surface, card.surface_parts)}
+    return {prompts.SURFACE: codecs.encode_surface(clip["surface"], card.surface_parts)}
 
 
 def _surface_errors(videos: Videos, clip: Clip, card: Card) -> Errors:
-    ours, true = codecs.decode_surface(videos[prompts.SURFACE], card.surface_parts), clip.surface
+    ours, true = codecs.decode_surface(videos[prompts.SURFACE], card.surface_parts), clip["surface"]
     return {"Right part": _mean((ours[..., 0] == true[..., 0])[true[..., 0] > 0])}
 
 
@@ -109,7 +114,7 @@ def _heatmaps(clip: Clip, _card: Card) -> Videos:
 
 def heatmap_pixels(videos: Videos, clip: Clip) -> np.ndarray:
     """A joint that was not found is put in the middle of the image."""
-    pixels = np.concatenate(list(map(codecs.decode_heatmaps, videos.values())), 1)[:, : clip.keypoints.shape[1]]
+    pixels = np.concatenate(list(map(codecs.decode_heatmaps, videos.values())), 1)[:, : clip["keypoints"].shape[1]]
     return np.where(np.isfinite(pixels), pixels, _size(clip) / 2 - 0.5)
 
 
@@ -127,7 +132,7 @@ def _heatmap_errors(videos: Videos, clip: Clip, _card: Card) -> Errors:
 def keypoint_targets(clip: Clip) -> dict[str, np.ndarray]:
     """In 2D from -1 to 1 across the image, and in 3D in the unit of the depth. NaN for joints out of view."""
     flat = in_halves(_pixels(clip), clip)
-    return {IN_2D: flat, IN_3D: np.where(np.isfinite(flat[..., :1]), clip.keypoints / clip.unit, np.nan)}
+    return {IN_2D: flat, IN_3D: np.where(np.isfinite(flat[..., :1]), clip["keypoints"] / clip.unit, np.nan)}
 
 
 def keypoint_errors(answers: dict[str, np.ndarray], clip: Clip) -> Errors:
@@ -141,7 +146,7 @@ def in_halves(pixels: np.ndarray, clip: Clip) -> np.ndarray:
 
 
 def _pixels(clip: Clip) -> np.ndarray:
-    pixels = clip.lens.project(clip.keypoints)
+    pixels = clip.lens.project(clip["keypoints"])
     return np.where(clip.lens.contains(pixels)[..., None], pixels, np.nan)
 
 
