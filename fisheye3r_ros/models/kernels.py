@@ -35,7 +35,8 @@ def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tenso
 
 
 def _by_products(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    return joined([(rows @ k.mT).softmax(-1) @ v for rows in q.split(_QUERIES_AT_ONCE, 1)], 1)
+    parts = max(1, round(q.shape[1] / _QUERIES_AT_ONCE))  # even ones, since each pays for repacking the keys
+    return joined([(rows @ k.mT).softmax(-1) @ v for rows in q.chunk(parts, 1)], 1)
 
 
 def keep_scratch_memory() -> None:

@@ -66,8 +66,13 @@ class ByQuery:
     def __call__(self, q: Tensor, k: Tensor, v: Tensor, tokens: KeysAndValues) -> Tensor:
         def scene(runs: Runs, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             lengths, kinds = zip(*runs, strict=True)
-            read = {kind: _read_by(kind, k, v, tokens) for kind in set(kinds)}
-            return joined([attend(part, *read[kind]) for part, kind in zip(q.split(lengths, 1), kinds, strict=True)], 1)
+            parts = list(q.split(lengths, 1))
+            for kind in dict.fromkeys(kinds):  # in one call, since each reads all the keys
+                own = [index for index, other in enumerate(kinds) if other == kind]
+                attended = attend(joined([parts[index] for index in own], 1), *_read_by(kind, k, v, tokens))
+                for index, part in zip(own, attended.split([lengths[index] for index in own], 1), strict=True):
+                    parts[index] = part
+            return joined(parts, 1)
 
         return joined(list(map(scene, self.scenes, q.split(1), k.split(1), v.split(1))))
 
