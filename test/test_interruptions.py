@@ -90,7 +90,7 @@ def test_checkpoints_take_a_small_share_of_a_run_of_any_length(tmp_path, monkeyp
     def records():
         clock.writing += clock.now / 600
         clock.now += clock.now / 600
-        clock.gap, clock.last = max(clock.gap, (clock.now - clock.last - 25) / clock.now), clock.now
+        clock.gap, clock.last = max(clock.gap, (clock.now - clock.last - checkpoints.PERIOD - 2) / clock.now), clock.now
         return []
 
     with (keeper := Checkpoints(tmp_path, {}, overwrite=False)).claimed():

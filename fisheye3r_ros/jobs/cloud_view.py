@@ -158,7 +158,7 @@ def _splat(cloud: Cloud, spacing: np.ndarray, viewpoint: _Viewpoint) -> tuple[np
     seen = np.flatnonzero(lens.contains(pixels))
     seen = seen[np.argsort(depth[seen])]
     radii = np.clip(0.7 * lens.fx * spacing[seen] / depth[seen], 1, 7).round().astype(int)
-    nearest = np.full((lens.height, lens.width), len(seen), np.float32)
+    nearest: np.ndarray = np.full((lens.height, lens.width), len(seen), np.float32)
     rows, columns = _cells(pixels.take(seen, 0), nearest)
     for radius in range(radii.max(initial=0), 0, -1):  # discs grow by a pixel at a time, the largest first
         ranks = np.flatnonzero(radii == radius)

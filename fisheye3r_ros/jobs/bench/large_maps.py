@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -56,7 +56,7 @@ def _saving(points: int, repeats: int) -> dict[str, float]:
             with TemporaryDirectory() as place:
                 write_exports([kind], Path(place), Segment([], clouds[0]), path, {}, ())
 
-        work = {
+        work: dict[str, Callable[[], object]] = {
             "fusing": lambda: clouds.append(fused_on_disk(map(square.moved, poses), VOXEL)),
             "PLY": lambda: write_ply(Path(name) / "cloud.ply", clouds[0]),
             "preview": lambda: render_preview("", clouds[0], {"front": path["front"].poses}, []),
