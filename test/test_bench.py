@@ -47,9 +47,10 @@ def test_a_row_runs_the_passes_that_it_names(passes_of_a_narrow_vggt, row, views
 
 @pytest.mark.slow
 def test_the_command_prints_and_writes_its_figures(tmp_path):
-    printed = bench("pass", "--device", "cpu", "--repeats", 1, "--out", tmp_path / "figures.json")
+    printed = bench("--device", "cpu", "--repeats", 1, "--out", tmp_path / "figures.json")
     assert printed.exit_code == 0
-    (result,) = json.loads((tmp_path / "figures.json").read_text())["results"]
+    start, result = json.loads((tmp_path / "figures.json").read_text())["results"]
+    assert [figure["name"] for figure in start["figures"]][:2] == ["fisheye3r --help", "import and load"]
     assert (result["row"], result["backbone"]) == ("pass", "compact")
     assert [figure["name"] for figure in result["figures"]] == ["12 views", "12 views, CPU time", "peak memory"]
     assert result["hardware"] in printed.output

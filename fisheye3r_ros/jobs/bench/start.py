@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import astuple
 from statistics import median
 
 from fisheye3r_ros.config import ModelConfig
@@ -29,6 +28,7 @@ def start_up(config: ModelConfig, repeats: int) -> Iterator[Figure]:
         run_python(*program)
         return time.perf_counter() - start
 
-    for name, program in {"fisheye3r --help": (COMMAND, "--help"), "import and load": (LOAD, *astuple(config))}.items():
+    settings = config.backbone, config.weights, config.tokens, config.device, config.precision
+    for name, program in {"fisheye3r --help": (COMMAND, "--help"), "import and load": (LOAD, *settings)}.items():
         seconds(*program)  # which brings the files into the system's cache
         yield Figure(name, median(seconds(*program) for _ in range(repeats)), "s")
