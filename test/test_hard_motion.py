@@ -64,7 +64,7 @@ def test_a_camera_that_fires_late_is_placed_where_it_was_then():
     skewed = [Instant((now.frames[0], later.frames[1])) for now, later in pairwise(sequence)]
     (segment,) = run(make_mapper(DRIVE, calibrated=True), skewed)
     assert len(segment.placements) == 16
-    assert compare(DRIVE, segment.placements)[1] < 0.01
+    assert compare(DRIVE, segment.placements)[1] < 0.02  # a step is 0.14, and the keyframes' places move this by 0.01
 
 
 @pytest.mark.slow
