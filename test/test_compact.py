@@ -1,14 +1,20 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
 
 import fisheye3r_ros
+from fisheye3r_ros.errors import Fisheye3RError
 from fisheye3r_ros.geometry.lens import KannalaBrandt, Pinhole
 from fisheye3r_ros.geometry.transforms import BODY_FROM_OPTICAL
 from fisheye3r_ros.models.compact import Compact
+from fisheye3r_ros.models.registry import RELEASES
+from fisheye3r_ros.models.tokens import fingerprint
 from fisheye3r_ros.training.render import Renderer
 from fisheye3r_ros.training.scenes import make_scene
 
+FIRST_FINGERPRINT = "b57890bd5e41c9e3"
 LENSES = {False: Pinhole(252, 196, 180, 180, 125.5, 97.5), True: KannalaBrandt(252, 196, 85, 85, 125.5, 97.5)}
 
 
@@ -59,3 +65,17 @@ def test_more_views_than_in_training(model):
 def test_input_sizes(aspect, size):
     assert Compact.input_size(aspect) == size
     assert Compact.input_size(1 / aspect) == size[::-1]
+
+
+def test_the_first_release_stays_selectable_with_its_tokens(model, street):
+    first = fisheye3r_ros.load("compact", "compact-1", device="cpu")
+    assert fingerprint(first.network) == FIRST_FINGERPRINT != fingerprint(model.network)
+    assert first.tokens == "shipped"
+    assert ray_error(first([street[True][0]]).rays[0], LENSES[True]) < 6
+
+
+def test_a_token_file_brings_the_release_that_it_was_made_for(tmp_path):
+    stored = shutil.copy(RELEASES / "compact-1-tokens.safetensors", tmp_path / "rig.safetensors")
+    assert fingerprint(fisheye3r_ros.load(tokens=str(stored), device="cpu").network) == FIRST_FINGERPRINT
+    with pytest.raises(Fisheye3RError, match="other weights"):
+        fisheye3r_ros.load("compact", "compact-2", str(stored), device="cpu")

@@ -18,7 +18,7 @@ class Entry:
 
 
 BACKBONES = {
-    "compact": Entry("fisheye3r_ros.models.compact:Compact", str(RELEASES / "compact-1.safetensors"), "Apache 2.0"),
+    "compact": Entry("fisheye3r_ros.models.compact:Compact", str(RELEASES / "compact-2.safetensors"), "Apache 2.0"),
     "mapanything": Entry(
         "fisheye3r_ros.models.mapanything:MapAnything", "facebook/map-anything-apache", "Apache 2.0", "scale_token"
     ),
