@@ -14,23 +14,23 @@ pytestmark = pytest.mark.slow
 
 # Guards against regression, just above the measured AbsRel and ray error in degrees.
 LIMITS = {
-    "sevenscenes_kitchen": (0.09, 3),
-    "slambook_room": (0.13, 5.5),
-    "tum_fr1_rpy": (0.12, 5.5),
-    "nuscenes_instant": (0.21, 9),
-    "kitti360_front": (0.15, 10.5),
-    "pandaset_street": (0.24, 6),
-    "aria_adt_kitchen": (0.36, 8),
-    "kitti360_fisheye_single": (0.23, 5.5),
-    "gopro_walk": (None, 11),
-    "robot_floor_front": (None, 5.5),
-    "aria_gen2_office": (None, 5),
+    "sevenscenes_kitchen": (0.11, 3),
+    "slambook_room": (0.125, 5.5),
+    "tum_fr1_rpy": (0.12, 4.5),
+    "nuscenes_instant": (0.2, 8),
+    "kitti360_front": (0.16, 11.5),
+    "pandaset_street": (0.21, 6),
+    "aria_adt_kitchen": (0.28, 3.5),
+    "kitti360_fisheye_single": (0.22, 4),
+    "gopro_walk": (None, 5.5),
+    "robot_floor_front": (None, 7),
+    "aria_gen2_office": (None, 3.5),
     "woodscape_street": (None, 6.5),
-    "avm_cart": (None, 6.5),
-    "t265_office": (None, 3.5),
-    "stereo_fisheye_lab": (None, 4),
+    "avm_cart": (None, 5.5),
+    "t265_office": (None, 2.5),
+    "stereo_fisheye_lab": (None, 3.5),
     "sphere_hall": (None, 5.5),
-    "sweepnet_indoor": (None, 6),
+    "sweepnet_indoor": (None, 6.5),
 }
 
 
@@ -72,7 +72,7 @@ def test_single_real_frames(model, shared, name):
     if any(camera["fisheye"] for camera in description(folder)["cameras"].values()):
         plain_absrel, _, plain_rays = single_frame_errors(model, folder, with_tokens=False)
         print(f"  without tokens: AbsRel {plain_absrel:.3f}, rays {plain_rays:.1f}")
-        assert rays < plain_rays or name == "gopro_walk"  # the tokens harm this mild lens: a known limit
+        assert rays < plain_rays
     most_absrel, most_rays = LIMITS[name]
     assert most_absrel is None or absrel < most_absrel
     assert rays < most_rays
@@ -94,11 +94,12 @@ def test_camera_type_of_real_frames(model, shared):
         f"of {len(right)} cameras, with errors:", {key: calls.mean() for key, calls in right.items() if not calls.all()}
     )
     assert np.concatenate(list(right.values())).mean() > 0.95
+    assert all(calls.mean() > 0.5 for calls in right.values())
 
 
 @pytest.mark.parametrize(
     ("name", "least"),
-    [("rendered_hall", 0.15), ("rendered_street", 0.13), ("sevenscenes_kitchen", 0.25), ("gopro_walk", 0.75)],
+    [("rendered_hall", 0.6), ("rendered_street", 0.53), ("sevenscenes_kitchen", 0.25), ("gopro_walk", 0.75)],
 )
 def test_poses_of_four_instants(model, shared, name, least):
     folder, errors = shared / "data" / name, []
