@@ -8,13 +8,13 @@ import cv2
 import numpy as np
 
 from fisheye3r_ros.geometry.transforms import length
-from fisheye3r_ros.mapping.surface import RELIEF
 from fisheye3r_ros.mapping.view import View, cells_of, looked_up
 
 AGREEMENT = 0.04  # share of the range
 RIG_AGREEMENT = 0.15  # the same where only a rig's short baselines have measured it
 STEEPEST = 0.08  # change of log range per cell; more is the slope that a network draws between two surfaces
 FLATTEST = 0.25  # deviation of log range
+BORNE_OUT = 0.12  # misfit up to which tracks confirm that a scene is as flat as that
 FURTHEST = 12  # times the picture's median range
 
 
@@ -50,7 +50,7 @@ def _plausible(view: View) -> np.ndarray:
         & (level | (_steepness(surface.inverse_range) < STEEPEST))
         & (surface.inverse_range * FURTHEST > surface.typical)
     )
-    sound = not surface.refuted and (surface.misfit < RELIEF or _has_relief(view))  # tracks may bear out flatness
+    sound = not surface.refuted and (surface.misfit < BORNE_OUT or _has_relief(view))
     return keep & np.isfinite(view.rays[..., 0]) & sound
 
 
