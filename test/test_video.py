@@ -118,7 +118,8 @@ def test_another_codec_is_refused_by_name():
 def write_video(file, encoder="libx264"):
     with av.open(str(file), "w") as container:
         stream = container.add_stream(encoder, 10, ENCODERS[encoder])
-        stream.width, stream.height = 96, 64
+        stream.codec_context.width, stream.codec_context.height = 96, 64
+        container.metadata["title"] = "summer"
         for frame in video_frames(PICTURES):
             container.mux(stream.encode(frame))
     return file
@@ -141,6 +142,13 @@ def test_the_rotation_flag_is_followed(tmp_path, rotation, shape, corner):
     for instant in instants[0], instants[-1]:
         assert len(instant.frames[0].image) == shape
         assert instant.frames[0].image[corner].min() > 240
+
+
+def test_a_title_in_latin_1_does_no_harm(tmp_path):
+    data = write_video(tmp_path / "old.avi").read_bytes()
+    assert b"summer" in data
+    (tmp_path / "old.avi").write_bytes(data.replace(b"summer", "un été".encode("latin-1")))
+    assert numbered(read(tmp_path / "old.avi")[0]) == list(range(COUNT))
 
 
 def test_a_folder_of_videos_is_a_rig(tmp_path):

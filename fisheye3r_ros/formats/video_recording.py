@@ -22,6 +22,8 @@ from fisheye3r_ros.formats.video import LIMITS, pixels_of
 
 # A playlist under a video's name must not lead to other files, or to the network.
 _FORMATS = {"format_whitelist": "mov,matroska,avi,mpegts,h264,hevc", "protocol_whitelist": "file"}
+# Before version 19, PyAV has to be told not to fail on tags that are not UTF-8.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 class _Clip(NamedTuple):
@@ -51,7 +53,7 @@ def video_recording(files: list[Path], config: InputConfig, stretch: Stretch) ->
 
 def _open(file: Path) -> Any:
     try:
-        container = av.open(str(file.absolute()), options={**_FORMATS, **LIMITS}, metadata_errors="replace")
+        container = av.open(str(file.absolute()), options={**_FORMATS, **LIMITS}, **_ANY_TAGS)
     except av.FFmpegError as error:
         cut = " A recording that was cut off lacks its index, which untrunc can rebuild."
         hint = cut if isinstance(error, av.InvalidDataError) and file.suffix.lower() in (".mp4", ".mov") else ""
@@ -65,7 +67,7 @@ def _open(file: Path) -> Any:
 def _clip(file: Path) -> _Clip:
     with _open(file) as container:
         video = container.streams.video[0]
-        check_size(video.width, video.height, str(file))
+        check_size(video.codec_context.width, video.codec_context.height, str(file))
         seconds = video.duration * video.time_base if video.duration else (container.duration or 0) / av.time_base
         frames = video.frames or round(seconds * _rate(video)) or sum(p.size > 0 for p in container.demux(video))
         if not frames:
@@ -80,11 +82,12 @@ def _rate(video: Any) -> Fraction:
 def _shots(camera: str, clip: _Clip, delay: int, span: Span, warn: Callable[[str], None]) -> Iterator[Shot]:
     with _open(clip.file) as container:
         video, time = container.streams.video[0], 0
-        video.thread_type = "AUTO"
+        codec = video.codec_context
+        codec.thread_type = "AUTO"
         tick, origin = video.time_base * 10**9, video.start_time or 0
         # A bare stream has no times, and AVI has none for frames that are stored out of order.
-        timed = video.start_time is not None and not (container.format.name == "avi" and video.has_b_frames)
-        width = round(video.width * (video.sample_aspect_ratio or 1))  # pixels need not be square
+        timed = video.start_time is not None and not (container.format.name == "avi" and codec.has_b_frames)
+        width = round(codec.width * (video.sample_aspect_ratio or 1))  # pixels need not be square
         try:
             if timed and span.first > delay:
                 container.seek(origin + int((span.first - delay) / tick), stream=video)
