@@ -102,6 +102,8 @@ def test_the_published_configurations_have_the_published_sizes(folder, tmp_path,
 def test_our_own_file_holds_the_whole_model(seen, tmp_path):
     save_pipeline(seen.pipeline, tmp_path / "model.safetensors")
     assert gap(load(tmp_path / "model.safetensors")(clip()).video(prompts.DEPTH)[:, 1::3, 1::3], "video") < 5e-3
+    (tmp_path / "plain").touch()
+    assert (tmp_path / "model.safetensors").stat().st_mode == (tmp_path / "plain").stat().st_mode
 
 
 def cut_short(folder):

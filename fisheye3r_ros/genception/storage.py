@@ -59,7 +59,10 @@ def save_pipeline(pipeline: Pipeline, file: Path) -> None:
     parts["prompt"] = pipeline.prompts.known
     tensors = {f"{part}.{name}": x.cpu().half().contiguous() for part, own in parts.items() for name, x in own.items()}
     with atomically(file) as partial:
+        partial.touch()
+        usual = partial.stat().st_mode  # safetensors would let only the owner read it
         save_file(tensors, partial, {"genception": str(FORMAT_VERSION), "card": json.dumps(asdict(pipeline.card))})
+        partial.chmod(usual)
 
 
 def _find(weights: str) -> Path:
