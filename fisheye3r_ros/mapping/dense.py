@@ -8,13 +8,14 @@ import cv2
 import numpy as np
 
 from fisheye3r_ros.geometry.transforms import length
+from fisheye3r_ros.mapping.surface import RELIEF
 from fisheye3r_ros.mapping.view import View, cells_of, looked_up
 
 AGREEMENT = 0.04  # share of the range
 RIG_AGREEMENT = 0.15  # the same where only a rig's short baselines have measured it
 STEEPEST = 0.08  # change of log range per cell; more is the slope that a network draws between two surfaces
 FLATTEST = 0.25  # deviation of log range
-BORNE_OUT = 0.12  # misfit up to which tracks confirm that a scene is as flat as that
+CLOSE_FIT = 0.12  # with the tracks, which a flat prediction needs where no motion has tested it
 FURTHEST = 12  # times the picture's median range
 
 
@@ -38,10 +39,10 @@ def confirmed(view: View, others: Sequence[View], moved: bool) -> np.ndarray:
     if not moved:
         keep |= surface.confident & (seeing == 0)
     ranges = (1 - gap / (agreeing + 1)) / surface.inverse_range
-    return np.where(keep & _plausible(view), ranges, np.float32(np.nan))
+    return np.where(keep & _plausible(view, RELIEF if moved else CLOSE_FIT), ranges, np.float32(np.nan))
 
 
-def _plausible(view: View) -> np.ndarray:
+def _plausible(view: View, flat_misfit: float) -> np.ndarray:
     surface = view.surface
     heights = np.abs(view.rays @ view.map_from_camera[2, :3].astype(np.float32)) / surface.inverse_range
     level = _steepness(np.fmax(heights, 1e-9)) < STEEPEST / 2  # far ground is steep in range, but not in height
@@ -50,7 +51,7 @@ def _plausible(view: View) -> np.ndarray:
         & (level | (_steepness(surface.inverse_range) < STEEPEST))
         & (surface.inverse_range * FURTHEST > surface.typical)
     )
-    sound = not surface.refuted and (surface.misfit < BORNE_OUT or _has_relief(view))
+    sound = not surface.refuted and (surface.misfit < flat_misfit or _has_relief(view))  # tracks may bear out flatness
     return keep & np.isfinite(view.rays[..., 0]) & sound
 
 
