@@ -2,7 +2,7 @@
 <?xml-model href="http://download.ros.org/schema/package_format3.xsd" schematypens="http://www.w3.org/2001/XMLSchema"?>
 <package format="3">
   <name>fisheye3r_ros</name>
-  <version>0.2.0</version>
+  <version>0.3.0</version>
   <description>Any mix of fisheye and perspective cameras in; TF and a fused PointCloud2 out.</description>
   <maintainer email="maintainers@users.noreply.fisheye3rros.example">fisheye3r_ros maintainers</maintainer>
   <license>Apache-2.0</license>
