@@ -11,7 +11,7 @@ from zipfile import BadZipFile
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from fisheye3r_ros.errors import Fisheye3RError
@@ -58,11 +58,9 @@ def save_pipeline(pipeline: Pipeline, file: Path) -> None:
     parts = {"network": pipeline.network.state_dict(), "vae": pipeline.autoencoder.wan.state_dict()}
     parts["prompt"] = pipeline.prompts.known
     tensors = {f"{part}.{name}": x.cpu().half().contiguous() for part, own in parts.items() for name, x in own.items()}
+    about = {"genception": str(FORMAT_VERSION), "card": json.dumps(asdict(pipeline.card))}
     with atomically(file) as partial:
-        partial.touch()
-        usual = partial.stat().st_mode  # safetensors would let only the owner read it
-        save_file(tensors, partial, {"genception": str(FORMAT_VERSION), "card": json.dumps(asdict(pipeline.card))})
-        partial.chmod(usual)
+        partial.write_bytes(save(tensors, about))  # `save_file` would let only the owner read it
 
 
 def _find(weights: str) -> Path:

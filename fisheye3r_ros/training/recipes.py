@@ -6,11 +6,12 @@ from pathlib import Path
 from types import MethodType
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor, nn
 from torch.optim import Adam, AdamW, Optimizer
 
 from fisheye3r_ros.errors import Fisheye3RError
+from fisheye3r_ros.formats.files import atomically
 from fisheye3r_ros.models.block import Block
 from fisheye3r_ros.models.compact import Compact, MatchHead, frozen_encoder
 from fisheye3r_ros.models.encoder import Stem
@@ -50,8 +51,8 @@ def untrained(device: torch.device) -> Compact:
 
 def save_weights(network: Compact, path: Path) -> None:
     state = {name: x.half().cpu() for name, x in network.state_dict().items() if not name.startswith("encoder.")}
-    save_file(state, path.with_suffix(".partial"))
-    path.with_suffix(".partial").replace(path)
+    with atomically(path) as scratch:
+        scratch.write_bytes(save(state))
 
 
 def _compile_blocks(network: Compact) -> None:
